@@ -1,0 +1,51 @@
+"""From a folder of medical images to a model that its maker can defend.
+
+Each function is imported on first use, so `import scanfit` doesn't wait for PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from scanfit.errors import ScanfitError
+
+if TYPE_CHECKING:
+    from scanfit.workflows.check import check
+    from scanfit.workflows.compare import compare
+    from scanfit.workflows.demo import demo
+    from scanfit.workflows.evaluate import evaluate
+    from scanfit.workflows.explain import explain
+    from scanfit.workflows.export import export
+    from scanfit.workflows.load import load
+    from scanfit.workflows.predict import predict
+    from scanfit.workflows.pretrain import pretrain
+    from scanfit.workflows.search import search
+    from scanfit.workflows.summary import summary
+    from scanfit.workflows.train import train
+
+__all__ = [
+    "ScanfitError",
+    "check",
+    "compare",
+    "demo",
+    "evaluate",
+    "explain",
+    "export",
+    "load",
+    "predict",
+    "pretrain",
+    "search",
+    "summary",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("scanfit")
+    if name not in __all__:
+        raise AttributeError(f"module 'scanfit' has no attribute {name!r}")
+    return getattr(import_module(f"scanfit.workflows.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,139 @@
+"""Where to compute, and in what precision."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from scanfit.errors import ScanfitError
+
+Network = TypeVar("Network", bound=nn.Module)
+
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+@dataclass(frozen=True)
+class Device:
+    """With `bf16`, networks compute in bfloat16; weights, heads and losses stay in fp32."""
+
+    torch: torch.device
+    bf16: bool
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.torch.type == "cpu"
+
+    def __str__(self) -> str:
+        name = f"CPU, {torch.get_num_threads()} threads" if self.is_cpu else self.torch.type
+        if self.torch.type == "cuda":
+            name = torch.cuda.get_device_name(self.torch)
+        return f"{name}, {'bf16' if self.bf16 else 'fp32'}"
+
+    @contextmanager
+    def precision(self) -> Iterator[None]:
+        guarded = self.bf16 and self.is_cpu and torch.is_grad_enabled()
+        mixed = torch.autocast(self.torch.type, torch.bfloat16) if self.bf16 else nullcontext()
+        with mixed, _TinyMapsInFp32() if guarded else nullcontext():
+            yield
+
+    def place(self, network: Network) -> Network:
+        network.to(self.torch)
+        if self.torch.type != "mps":  # whose backward pass fails on channels-last tensors
+            for parameter in network.parameters():
+                parameter.data = channels_last(parameter.data)
+        return network
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """A copy that doesn't wait for the GPU."""
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        if self.torch.type == "cuda":
+            return tensor.pin_memory().to(self.torch, non_blocking=True)
+        return tensor.to(self.torch)
+
+    def holds(self, size: int) -> bool:
+        """Whether data of `size` bytes should stay on the GPU."""
+        return self.torch.type == "cuda" and size < 0.4 * torch.cuda.mem_get_info(self.torch)[0]
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.torch.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+
+def pick_device(name: str = "auto", precision: str = "auto") -> Device:
+    available = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    kind = next(kind for kind in available if available[kind]) if name == "auto" else name
+    if not available[kind]:
+        raise ScanfitError(f"--device {name}: PyTorch finds no such device. Use --device cpu.")
+    _reuse_freed_memory()
+    if kind == "cuda":
+        torch.cuda.set_device(
+            index := int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+        )
+        bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return Device(torch.device(kind, index), bf16 and precision == "auto")
+    return Device(torch.device(kind), kind == "cpu" and precision == "auto" and _cpu_has_bf16())
+
+
+def _cpu_has_bf16() -> bool:
+    """Emulated bf16 is many times slower than fp32. oneDNN may also have been held to less."""
+    return bool(
+        torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """glibc returns large blocks to the kernel, and every step would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 27)
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    if tensor.ndim not in _CHANNELS_LAST or tensor.is_mps or torch.compiler.is_exporting():
+        return tensor
+    return tensor.to(memory_format=_CHANNELS_LAST[tensor.ndim])
+
+
+def in_fp32(module: nn.Module, inputs: Tensor) -> Tensor:
+    """For heads: bf16 has too few digits for logits."""
+    if not torch.is_autocast_enabled(inputs.device.type):
+        return module(inputs)
+    with torch.autocast(inputs.device.type, enabled=False):
+        return module(inputs.float())
+
+
+class _TinyMapsInFp32(TorchFunctionMode):
+    """oneDNN's bf16 convolutions give wrong weight gradients where a side is only 1 or 2 long.
+
+    That holds for the input's sides and the output's. Such layers cost little in fp32.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _CONVOLUTIONS and args[1].requires_grad:
+            stride = np.max(args[3] if len(args) > 3 else kwargs.get("stride", 1))
+            if min(args[0].shape[2:]) <= 2 * stride:
+                with torch.autocast("cpu", enabled=False):
+                    return func(args[0].float(), *args[1:], **kwargs)
+        return func(*args, **kwargs)
+
+
+_CONVOLUTIONS = (torch.conv2d, torch.conv3d, torch.conv_transpose2d, torch.conv_transpose3d)

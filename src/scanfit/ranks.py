@@ -1,0 +1,60 @@
+"""Several processes under `torchrun`. With one process, each of these does nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+Value = TypeVar("Value")
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
+        yield
+        return
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, timeout=timedelta(hours=6))  # the first reading may be long
+    yield
+    dist.destroy_process_group()
+
+
+def gathered(value: Value) -> list[Value]:
+    """Every rank's value, on every rank."""
+    if count() == 1:
+        return [value]
+    values: list[Any] = [None] * count()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def agreed(number: float) -> float:
+    """The first rank's number, such as its clock's. It travels between CPUs; no GPU waits."""
+    if count() == 1:
+        return number
+    shared = torch.tensor(number, dtype=torch.float64)
+    dist.broadcast(shared, src=0)
+    return shared.item()
+
+
+@contextmanager
+def first_on_each_machine() -> Iterator[None]:
+    """The other ranks wait, and then find the cache filled."""
+    first = os.environ.get("LOCAL_RANK", "0") == "0"
+    if not first:
+        gathered(None)
+    yield
+    if first:
+        gathered(None)

@@ -1,0 +1,1 @@
+"""The typed recipe, the named ones as data, and the commands' options."""
