@@ -1,0 +1,1 @@
+"""Readers, layouts, splits, audit, preprocessing, cache and augmentation."""

@@ -1,0 +1,88 @@
+"""Random changes to a whole batch on its device, with one resampling."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from scanfit.device import Device
+from scanfit.recipe.recipe import Augment
+
+#: The elastic field is smooth, so it is drawn at this side and enlarged.
+_FIELD = 64
+
+
+def augment(
+    images: Tensor,
+    masks: Tensor | None,
+    shape: tuple[int, ...],
+    settings: Augment,
+    mirror: tuple[int, ...],
+    rng: np.random.Generator,
+    device: Device,
+) -> tuple[Tensor, Tensor | None]:
+    """The central `shape` of images (values 0 to 1) and their masks, moved alike."""
+    count, dims = len(images), len(shape)
+    mirror = mirror if settings.mirror else ()
+    moves = settings.degrees or settings.zoom or settings.shift or settings.elastic or mirror
+    if moves or images.shape[2:] != shape:
+        theta = _affine(count, images.shape[2:], shape, settings, mirror, rng)
+        grid = _grid(device.tensor(theta), shape)
+        if settings.elastic:
+            grid = grid + _elastic(count, shape, settings, rng, device)
+        images = F.grid_sample(images, grid, align_corners=False)
+        if masks is not None:
+            masks = F.grid_sample(masks[:, None].float(), grid, "nearest", align_corners=False)[
+                :, 0
+            ]
+    if settings.contrast:
+        draws = rng.uniform(-settings.contrast, settings.contrast, (2, count, 1, *[1] * dims))
+        gain, offset = device.tensor(draws.astype(np.float32))
+        images = torch.addcmul((offset - gain) / 2, images, 1 + gain)
+    return images, masks
+
+
+def _affine(
+    count: int,
+    source: tuple[int, ...],
+    shape: tuple[int, ...],
+    settings: Augment,
+    mirror: tuple[int, ...],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Turns about the centre in voxels, so that a patch with unequal sides isn't sheared."""
+    dims = len(shape)
+    angles = np.triu(rng.uniform(-1, 1, (count, dims, dims)), 1) * np.radians(settings.degrees)
+    half = (angles - angles.swapaxes(1, 2)) / 2
+    matrix = np.linalg.solve(np.eye(dims) - half, np.eye(dims) + half)  # Cayley's rotation
+    matrix *= 1 + rng.uniform(-settings.zoom, settings.zoom, (count, 1, 1))
+    matrix[:, :, list(mirror)] *= rng.choice([-1, 1], (count, 1, len(mirror)))
+    shift = rng.uniform(-2 * settings.shift, 2 * settings.shift, (count, dims, 1))
+    theta = np.concatenate([matrix * shape, shift * np.array(shape)[:, None]], axis=2)
+    return (theta / np.array(source)[:, None])[:, ::-1].astype(np.float32)
+
+
+def _grid(theta: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """As `F.affine_grid`, but summed axis by axis, which is several times faster on a CPU."""
+    ones = [1] * len(shape)
+    grid = theta[:, :, -1].reshape(len(theta), *ones, -1)
+    for axis, side in enumerate(shape):
+        places = (2 * torch.arange(side, device=theta.device) + 1) / side - 1
+        steps = places[:, None] * theta[:, None, :, axis]
+        grid = grid + steps.reshape(len(theta), *ones[:axis], side, *ones[axis + 1 :], -1)
+    return grid
+
+
+def _elastic(
+    count: int, shape: tuple[int, ...], settings: Augment, rng: np.random.Generator, device: Device
+) -> Tensor:
+    from scipy.ndimage import gaussian_filter
+
+    dims = len(shape)
+    noise = rng.uniform(-1, 1, (count, dims, *[_FIELD] * dims))
+    field = gaussian_filter(noise, settings.elastic_sigma * _FIELD, axes=range(2, 2 + dims))
+    # Smoothing averages fewer values here than at a side of 512, and so leaves more noise.
+    field *= 2 * settings.elastic_alpha * _FIELD / 512
+    field[rng.random(count) >= settings.elastic] = 0
+    mode = "bilinear" if dims == 2 else "trilinear"
+    return F.interpolate(device.tensor(field.astype(np.float32)), shape, mode=mode).movedim(1, -1)

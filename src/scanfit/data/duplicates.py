@@ -1,0 +1,84 @@
+"""Finding the same picture twice, also resized, saved again or brightened.
+
+Anatomy makes all knees alike, so pictures are compared by their fine detail, with every region
+counting equally. Random projection trees put likely copies into the same small leaf, and only
+the pictures in a leaf are compared.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+_ALIKE = 0.8
+_TREES, _LEAF, _DIRECTIONS = 16, 128, 96
+_CHUNK = 2048
+
+
+def signatures(thumbnails: np.ndarray) -> np.ndarray:
+    """One int8 row per thumbnail: its detail, with strong edges clipped."""
+    side = thumbnails.shape[1]
+    blur = np.exp(-0.5 * np.subtract.outer(np.arange(side), np.arange(side)) ** 2 / 1.5**2)
+    blur = (blur / blur.sum(axis=0)).astype(np.float32)
+    rows = []
+    for start in range(0, len(thumbnails), _CHUNK):
+        sharp = smooth = thumbnails[start : start + _CHUNK].astype(np.float32)
+        for _ in range(sharp.ndim - 1):
+            smooth = np.tensordot(smooth, blur, axes=(1, 0))
+        detail = (sharp - smooth).reshape(len(sharp), -1)
+        scale = np.median(np.abs(detail), axis=1, keepdims=True).clip(min=0.003)
+        rows.append((127 * np.tanh(detail / scale)).astype(np.int8))
+    return np.concatenate(rows)
+
+
+def find_copies(rows: np.ndarray) -> np.ndarray:
+    """A number per signature, which copies share."""
+    rng = np.random.default_rng(0)
+    directions = rng.standard_normal((rows.shape[1], _DIRECTIONS), dtype=np.float32)
+    chunks = np.array_split(rows, math.ceil(len(rows) / _CHUNK))
+    projected = np.concatenate([chunk.astype(np.float32) @ directions for chunk in chunks])
+    first: dict[bytes, int] = {}
+    same = np.array([first.setdefault(row.tobytes(), index) for index, row in enumerate(rows)])
+    distinct = np.unique(same)
+    links = [np.stack([np.arange(len(rows)), same])]
+    for _ in range(_TREES if len(distinct) > _LEAF else 1):
+        for leaf in _leaves(projected, distinct, rng):
+            unit = rows[leaf].astype(np.float32)
+            unit /= np.linalg.norm(unit, axis=1, keepdims=True).clip(min=1)
+            links.append(leaf[np.array(np.triu(unit @ unit.T > _ALIKE, 1).nonzero())])
+    found = components(len(rows), np.concatenate(links, axis=1))
+    # A large family of look-alikes is a drawing or a phantom, not one picture saved many times.
+    family = np.bincount(found[distinct], minlength=len(rows))[found] > max(10, len(rows) // 100)
+    return np.unique(np.where(family, len(rows) + same, found), return_inverse=True)[1]
+
+
+def _leaves(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    if len(rows) <= _LEAF:
+        yield rows
+        return
+    order = np.argsort(points[rows] @ rng.standard_normal(_DIRECTIONS, dtype=np.float32))
+    for half in np.array_split(rows[order], 2):
+        yield from _leaves(points, half, rng)
+
+
+def indistinguishable(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two thumbnails differ nowhere, as they would where one has a lesion drawn in."""
+    x, y = one.astype(float).ravel(), other.astype(float).ravel()
+    tone_curve = np.vander(x, 4)
+    return bool(np.abs(y - tone_curve @ np.linalg.lstsq(tone_curve, y)[0]).max() < 0.08)
+
+
+def components(count: int, links: np.ndarray) -> np.ndarray:
+    graph = coo_array((np.ones(links.shape[1], dtype=bool), tuple(links)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def merged(*numberings: np.ndarray) -> np.ndarray:
+    """The numbering in which rows are together if they are in any of `numberings`."""
+    rows, links = np.arange(len(numberings[0])), []
+    for numbering in numberings:
+        _, first, inverse = np.unique(numbering, return_index=True, return_inverse=True)
+        links.append(np.stack([rows, first[inverse]]))
+    return components(len(rows), np.concatenate(links, axis=1))

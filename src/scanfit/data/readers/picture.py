@@ -1,0 +1,37 @@
+"""PNG, JPEG, TIFF and the like, as a viewer shows them."""
+
+import numpy as np
+from PIL import Image, ImageOps, ImageSequence
+
+from scanfit.data.scan import Scan, check_size
+
+_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
+
+
+def read_picture(file: str, *, labels: bool) -> Scan:
+    """A mask (`labels`) keeps its palette indices. The pages of a TIFF make a volume."""
+    with Image.open(file) as picture:
+        pages = getattr(picture, "n_frames", 1) if picture.format == "TIFF" else 1
+        check_size((*picture.size, pages))
+        if pages > 1:
+            planes = [_pixels(page, labels) for page in ImageSequence.Iterator(picture)]
+            return Scan(np.stack(planes, axis=-1))
+        if picture.mode in ("RGB", "RGBA") and ";16" in str(picture.tile[:1]):
+            from scanfit.data.readers.itk import read_itk
+
+            return Scan(read_itk(file).pixels[:3])  # Pillow would drop the low 8 bits
+        return Scan(_pixels(picture, labels))
+
+
+def _pixels(picture: Image.Image, labels: bool) -> np.ndarray:
+    inverted = getattr(picture, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+    ImageOps.exif_transpose(picture, in_place=True)
+    if picture.mode.startswith("I;16") and inverted:  # Pillow inverts only up to 8 bits
+        return 65535 - np.asarray(picture)[None]
+    if picture.mode.startswith(("I", "F")) or (labels and picture.mode == "P"):
+        return np.asarray(picture)[None]
+    if picture.mode in ("1", "L", "LA"):
+        return np.asarray(picture.convert("L"))[None]
+    if picture.mode == "P":
+        picture = picture.convert("RGBA")
+    return np.asarray(picture.convert("RGB")).transpose(2, 0, 1)

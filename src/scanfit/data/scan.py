@@ -1,0 +1,68 @@
+"""Where an image comes from, and what it is once decoded."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from scanfit.errors import ScanfitError
+
+#: A whole-body CT of 512×512×2,500 has 0.66 billion.
+MAX_VOXELS = 2**30
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Files (the channels of one scan, or the slices of a DICOM series), or an array.
+
+    A row of an array file has both: the file, which identifies it, and its mapped pixels.
+    """
+
+    name: str
+    files: tuple[str, ...] = ()
+    series: bool = False
+    array: np.ndarray | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def file(cls, path: Path | str) -> "Source":
+        return cls(str(path), (str(path),))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A volume's voxels in the file's own axis order, and their place in RAS millimetres."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+
+@dataclass(frozen=True)
+class Scan:
+    """`pixels` is channels × rows × columns, or channels × right × anterior × superior.
+
+    `spacing` follows those axes, in millimetres, and is None where the file has none.
+    """
+
+    pixels: np.ndarray
+    spacing: tuple[float, ...] | None = None
+    grid: Grid | None = None
+    modality: str = ""
+    patient: str = ""
+    view: str = ""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pixels.shape[1:]
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    """Call with a header's claim, before allocating."""
+    if math.prod(int(side) for side in shape) > MAX_VOXELS:
+        raise ScanfitError(
+            f"its header claims {sides(shape)} voxels, and the limit is {MAX_VOXELS:,} in all"
+        )
+
+
+def sides(values: tuple[float, ...]) -> str:
+    return "×".join(f"{value:.6g}" for value in values)

@@ -1,0 +1,134 @@
+"""Splits and folds that keep each group (a patient and the copies of their images) together.
+
+Groups are dealt out class by class in one seeded order. Unlike scikit-learn's
+`StratifiedGroupKFold`, that takes any share, several labels per image, and 100,000 groups in a
+moment.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from scanfit.errors import ScanfitError
+
+EXCLUDED, UNUSED = "excluded", "unused"
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`names` says train, val, test, `excluded` (contradictory) or `unused` for each case."""
+
+    names: np.ndarray
+
+    def rows(self, *names: str) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.names, names))
+
+    def moved(self, rows: np.ndarray, name: str) -> "Splits":
+        names = self.names.astype("U8")
+        names[rows] = name
+        return Splits(names)
+
+
+@dataclass(frozen=True)
+class Dealer:
+    """`truth` is cases × classes, and has no columns where there are no classes."""
+
+    groups: np.ndarray
+    truth: np.ndarray
+    sites: np.ndarray
+    seed: int
+
+    def take(self, rows: np.ndarray, share: float, draw: int, *, at_least_one: bool) -> np.ndarray:
+        """About `share` of `rows`. Each class keeps a group, and gives one if it can and must."""
+        taken, owed = [], 0.0
+        for stratum in self._strata(rows, draw) if share else ():
+            owed += share * sum(map(len, stratum))
+            for index, members in enumerate(stratum[:-1]):
+                if owed >= len(members) / 2 or (at_least_one and not index):
+                    taken += members
+                    owed -= len(members)
+            owed = float(np.clip(owed, -1, 1))
+        return np.sort(np.array(taken, dtype=int))
+
+    def thin(self, rows: np.ndarray, share: float, *, at_least_one: bool) -> np.ndarray:
+        """The rows that stay. A smaller share keeps a subset of a larger one's."""
+        kept = []
+        for stratum in self._strata(rows, draw=2):
+            members = [row for group in stratum for row in group]
+            kept += members[: max(at_least_one, round(share * len(members)))]
+        return np.sort(np.array(kept, dtype=int))
+
+    def folds(self, rows: np.ndarray, count: int) -> list[np.ndarray]:
+        folds: list[list[int]] = [[] for _ in range(count)]
+        for stratum in self._strata(rows, draw=3):
+            dealt = [0] * count
+            for members in sorted(stratum, key=len, reverse=True):
+                emptiest = min(range(count), key=lambda fold: (dealt[fold], len(folds[fold])))
+                dealt[emptiest] += len(members)
+                folds[emptiest] += members
+        if not all(folds):
+            raise ScanfitError(f"There are too few patients for --folds {count}. Ask for fewer.")
+        return [np.sort(fold) for fold in folds]
+
+    def _strata(self, rows: np.ndarray, draw: int) -> list[list[list[int]]]:
+        """Shuffled groups of rows, by site and the rarest class that the group has."""
+        rarity = np.where(self.truth[rows], self.truth[rows].sum(axis=0), np.inf)
+        rarity = np.column_stack([rarity, np.full(len(rows), len(rows) + 1)])
+        rarest = zip(rarity.min(axis=1).tolist(), rarity.argmin(axis=1).tolist(), strict=True)
+        classes = dict(zip(rows.tolist(), rarest, strict=True))
+        groups: dict[int, list[int]] = defaultdict(list)
+        for row in np.random.default_rng([self.seed, draw]).permutation(rows).tolist():
+            groups[self.groups[row]].append(row)
+        shuffled = list(groups.values())
+        strata = defaultdict(list)
+        for index in np.random.default_rng([self.seed, draw, 1]).permutation(len(shuffled)):
+            members = shuffled[index]
+            strata[min(classes[row] for row in members), self.sites[members[0]]].append(members)
+        return [strata[key] for key in sorted(strata)]
+
+
+def make_splits(
+    given: np.ndarray,
+    dealer: Dealer,
+    *,
+    test_fraction: float,
+    val_fraction: float,
+    seen: np.ndarray,
+    set_aside: np.ndarray,
+) -> Splits:
+    """Completes the splits that came with the data (`given`, empty where there are none).
+
+    `seen` marks cases that the starting weights were trained on, and `set_aside` those that the
+    earlier run kept for testing.
+    """
+    names, groups, sites = given.astype("U8"), dealer.groups, dealer.sites
+
+    def with_group_of(marked: np.ndarray) -> np.ndarray:
+        return (names == "") & np.isin(groups, groups[marked])
+
+    def at_sites_without(*splits: str) -> np.ndarray:
+        return ~np.isin(sites, sites[np.isin(given, splits)])
+
+    for split in ("train", "val", "test"):
+        names[with_group_of(given == split)] = split
+    free = at_sites_without("train", "test") & ~with_group_of(seen)
+    if test_fraction:
+        names[with_group_of(set_aside) & free] = "test"
+    rows = np.flatnonzero((names == "") & free)
+    enough = len(np.unique(groups[rows])) >= 3 * max(1, dealer.truth.shape[1])
+    names[dealer.take(rows, test_fraction, draw=0, at_least_one=enough)] = "test"
+    names[names == ""] = "train"
+    train = names == "train"
+    spare = ~np.isin(groups, groups[train & ~at_sites_without("val")])
+    names[dealer.take(np.flatnonzero(train & spare), val_fraction, 1, at_least_one=True)] = "val"
+    return Splits(names)
+
+
+def thinned(splits: Splits, dealer: Dealer, share: float) -> Splits:
+    """Masks need no validation case, as nothing is calibrated on one."""
+    for name in ("train", "val"):
+        rows = splits.rows(name)
+        kept = dealer.thin(rows, share, at_least_one=name == "train" or dealer.truth.size > 0)
+        splits = splits.moved(np.setdiff1d(rows, kept), UNUSED)
+    return splits

@@ -1,0 +1,131 @@
+"""The cache: arrays of any shapes, made once in parallel and then memory-mapped."""
+
+import copy
+import hashlib
+import json
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scanfit.clock import Clock
+from scanfit.files import atomic, cache_folder
+from scanfit.progress import bar
+
+#: Raise it when a cached array would come out differently.
+_VERSION = 1
+#: A kill or a changed file costs one shard; each shard holds a file open while it is mapped.
+_SHARDS = 32
+_FOOTER = 8
+
+Item = tuple[list[np.ndarray], dict[str, Any]]
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:24]
+
+
+def stamp(file: str) -> tuple[object, ...]:
+    """Changes whenever the file does, even if its modification time is set back."""
+    status = os.stat(file)  # noqa: PTH116
+    return file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def workers() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)
+
+
+class Store:
+    """Items, each a few arrays and a dictionary of facts. `keys` must say all that makes them.
+
+    A shard is one file: the arrays' bytes, their index as JSON, and the index's length.
+    """
+
+    def __init__(
+        self, keys: Sequence[str], make: Callable[[int], Item], title: str, clock: Clock
+    ) -> None:
+        self.keys = keys
+        size = math.ceil(len(keys) / _SHARDS)
+        shards = {
+            cache_folder()
+            / "arrays"
+            / fingerprint(_VERSION, start, keys[start : start + size]): range(
+                start, min(start + size, len(keys))
+            )
+            for start in range(0, len(keys), size)
+        }
+        _build(
+            {path: rows for path, rows in shards.items() if not path.exists()}, make, title, clock
+        )
+        self.arrays: list[list[np.ndarray]] = []
+        self.facts: list[dict[str, Any]] = []
+        for path in shards:
+            self._open(path)
+            if any("problem" in facts for facts in self.facts[-size:]):
+                path.unlink(missing_ok=True)  # a fault may pass without the file changing
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+    def only(self, rows: list[int]) -> "Store":
+        part = copy.copy(self)
+        part.keys = [self.keys[row] for row in rows]
+        part.arrays = [self.arrays[row] for row in rows]
+        part.facts = [self.facts[row] for row in rows]
+        return part
+
+    def _open(self, path: Path) -> None:
+        mapped = np.asarray(np.memmap(path, dtype=np.uint8, mode="r"))
+        length = int.from_bytes(mapped[-_FOOTER:].tobytes(), "little")
+        for places, facts in json.loads(mapped[-_FOOTER - length : -_FOOTER].tobytes()):
+            self.arrays.append([np.ndarray(shape, kind, mapped, at) for at, kind, shape in places])
+            self.facts.append(facts)
+
+
+def _build(
+    shards: dict[Path, range], make: Callable[[int], Item], title: str, clock: Clock
+) -> None:
+    total, done, stop = sum(map(len, shards.values())), [], threading.Event()
+
+    def items(rows: range) -> Iterable[Item]:
+        for row in rows:
+            if stop.is_set():
+                raise InterruptedError
+            yield make(row)
+            done.append(time.monotonic())
+
+    with ThreadPoolExecutor(workers()) as pool, bar(title) as show:
+        pending = {pool.submit(_write, path, items(rows)) for path, rows in shards.items()}
+        try:
+            while pending:
+                finished, pending = wait(pending, timeout=0.25, return_when="FIRST_EXCEPTION")
+                for future in finished:
+                    future.result()
+                show(len(done) / total)
+                # The first items also pay for imports, so the rate is taken after them.
+                if len(steady := done[workers() :]) > 4 and steady[-1] - steady[0] > 1:
+                    each = (steady[-1] - steady[0]) / len(steady)
+                    clock.require(each * (total - len(done)), "to read the data")
+        finally:
+            stop.set()
+
+
+def _write(path: Path, items: Iterable[Item]) -> None:
+    index = []
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        for arrays, facts in items:
+            places = []
+            for array in arrays:
+                file.write(bytes(-file.tell() % 8))
+                places.append((file.tell(), array.dtype.str, array.shape))
+                file.write(array.tobytes())
+            index.append((places, facts))
+        text = json.dumps(index).encode()
+        file.write(text + len(text).to_bytes(_FOOTER, "little"))
