@@ -1,0 +1,1 @@
+"""The one training loop, frozen-feature fitting, and checkpoints."""

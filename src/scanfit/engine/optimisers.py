@@ -1,0 +1,78 @@
+"""Optimisers and learning-rate schedules."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from scanfit.device import Device
+from scanfit.recipe.recipe import Recipe
+
+_WARM_UP, _DECAY = 0.05, 0.7
+
+
+class Muon(Optimizer):
+    """Momentum, orthogonalised by Newton-Schulz steps and scaled to the size of an Adam update.
+
+    PyTorch's own takes no convolutions and computes in bf16, which many CPUs only emulate.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float, bf16: bool) -> None:
+        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+        self.dtype = torch.bfloat16 if bf16 else torch.float32
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for parameter in group["params"]:
+            if parameter.grad is None:
+                continue
+            state = self.state[parameter]
+            if not state:
+                state["momentum"] = torch.zeros_like(parameter)
+            ahead = parameter.grad.lerp(state["momentum"].lerp_(parameter.grad, 0.1), 0.9).flatten(
+                1
+            )
+            update = _orthogonal(ahead.to(self.dtype)).reshape(parameter.shape)
+            parameter.mul_(1 - group["lr"] * group["weight_decay"])
+            parameter.add_(update, alpha=-0.2 * group["lr"] * max(ahead.shape) ** 0.5)
+
+
+def _orthogonal(matrix: Tensor) -> Tensor:
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonal(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
+    return matrix
+
+
+def make_optimisers(network: nn.Module, recipe: Recipe, device: Device) -> list[Optimizer]:
+    """`muon` takes the convolutions that mix channels, and leaves the rest to AdamW."""
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    options: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay, "fused": True}
+    if recipe.optimizer == "sgd":
+        return [torch.optim.SGD(trained, momentum=0.9, **options)]
+    if recipe.optimizer == "adam":
+        return [torch.optim.Adam(trained, **options)]
+    mixing = {
+        p: None
+        for p in trained
+        if recipe.optimizer == "muon" and p.ndim > 3 and min(p.shape[:2]) >= 8
+    }
+    adamw = torch.optim.AdamW(
+        [parameter for parameter in trained if parameter not in mixing], **options
+    )
+    return [adamw, Muon(mixing, recipe.weight_decay, device.bf16)] if mixing else [adamw]
+
+
+def learning_rate(recipe: Recipe, progress: float) -> float:
+    """`decay` warms up, holds, and falls to nothing; `steps` drops tenfold at 50% and at 75%."""
+    if recipe.schedule == "decay":
+        return recipe.lr * min((progress + 0.005) / _WARM_UP, 1, (1 - progress) / _DECAY)
+    drops = (progress >= 0.5) + (progress >= 0.75) if recipe.schedule == "steps" else 0
+    return recipe.lr * 0.1**drops

@@ -1,0 +1,95 @@
+"""A linear head on frozen features, by ridge regression.
+
+Ridge has a closed form for leaving out any group of rows. So every case gets a prediction from a
+head that never saw its patient, at the cost of one fit, and those predictions choose the penalty,
+the views of the features and the calibration.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scanfit.stats.calibration import calibrate
+
+#: The weights of `Classifier.pooled`'s views, in each of the mixes that are tried.
+_MIXES = ((1, 1, 0, 0), (1, 1, 1, 0), (1, 1, 1, 3))
+_PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30)
+_ROWS_TO_CHOOSE_BY = 1200
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Logits are `features @ weight + bias`. `held_out` has them for the fitted rows."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+    held_out: np.ndarray
+
+
+def fit_probe(
+    features: np.ndarray,
+    widths: list[int],
+    truth: np.ndarray,
+    groups: np.ndarray,
+    independent: bool,
+) -> Probe:
+    x, y = torch.from_numpy(features), torch.from_numpy(truth).float()
+    mean, spread = x.mean(dim=0), x.std(dim=0)
+    spread += 0.05 * spread.median() + 1e-6  # a feature that barely varies stays small
+    x, prior = (x - mean).div_(spread), y.mean(dim=0)
+    some = np.argsort(np.random.default_rng(0).permutation(groups.max() + 1)[groups], kind="stable")
+    some = some[:_ROWS_TO_CHOOSE_BY]
+    mix, penalty = _choose(x[some].split(widths, dim=1), (y - prior)[some], groups[some])
+
+    scale = torch.cat(
+        [torch.full((n,), (w / n / sum(mix)) ** 0.5) for w, n in zip(mix, widths, strict=True)]
+    )
+    x = x.mul_(scale)[:, scale > 0]
+    gram = x @ x.T + 1  # the constant is the intercept
+    gram.diagonal().add_(penalty)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+    dual = inverse @ (y - prior)
+    held_out = y - prior - _left_out_errors(inverse, dual, groups)
+    weight = torch.zeros(len(scale), y.shape[1])
+    weight[scale > 0] = x.T @ dual
+    weight *= (scale / spread)[:, None]
+
+    # Near the prior, this slope turns a change of probability into one of the logit.
+    slope = (1 / (prior * (1 - prior)).clamp(min=0.01)).numpy() / (1 if independent else 2)
+    slope = slope if independent else slope.min()
+    rare = np.log(
+        (truth.sum(axis=0) + 0.5) / ((~truth).sum(axis=0) + 0.5 if independent else len(y))
+    )
+    scores = held_out.numpy() * slope + rare
+    matrix, bias = calibrate(
+        scores, truth, independent, mix=not independent and 2 < y.shape[1] <= 20
+    )
+    offset = (dual.sum(dim=0) - mean @ weight).numpy() * slope + rare
+    return Probe(weight.numpy() * slope @ matrix, offset @ matrix + bias, scores @ matrix + bias)
+
+
+def _choose(
+    views: tuple[Tensor, ...], y: Tensor, groups: np.ndarray
+) -> tuple[tuple[int, ...], float]:
+    grams, errors = [view @ view.T / view.shape[1] for view in views], {}
+    for mix in _MIXES:
+        gram = torch.stack([w * gram for w, gram in zip(mix, grams, strict=True)]).sum(0) / sum(mix)
+        values, vectors = torch.linalg.eigh(gram + 1)
+        for penalty in _PENALTIES:
+            inverse = (vectors / (values + penalty)) @ vectors.T
+            errors[mix, penalty] = (
+                _left_out_errors(inverse, inverse @ y, groups).square().sum().item()
+            )
+    return min(errors, key=errors.__getitem__)
+
+
+def _left_out_errors(inverse: Tensor, dual: Tensor, groups: np.ndarray) -> Tensor:
+    """Each row's error when its whole group is left out. Groups of one size are solved together."""
+    order = np.argsort(groups, kind="stable")
+    sizes, errors = np.bincount(groups)[groups[order]], torch.empty_like(dual)
+    for size in np.unique(sizes):
+        rows = torch.from_numpy(order[sizes == size].reshape(-1, size))
+        errors[rows] = torch.linalg.solve(inverse[rows[:, :, None], rows[:, None, :]], dual[rows])
+    return errors

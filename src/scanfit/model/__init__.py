@@ -1,0 +1,1 @@
+"""A trained model: its run folder, prediction, saliency and export."""

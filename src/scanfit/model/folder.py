@@ -1,0 +1,155 @@
+"""The run folder's format. It holds JSON and safetensors, and nothing is unpickled."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from scanfit.data.preprocessing import Preprocessing
+from scanfit.data.study import Memory
+from scanfit.data.target import Target
+from scanfit.device import Device
+from scanfit.errors import ScanfitError
+from scanfit.files import atomic, read_json, write_json
+from scanfit.model.member import Member
+from scanfit.model.model import Decision, Model
+from scanfit.model.novelty import Novelty
+from scanfit.nets.build import build
+from scanfit.nets.spec import NetSpec
+
+FORMAT = 1
+RECORD, WEIGHTS, SEEN = "run.json", "model.safetensors", "seen.safetensors"
+
+
+@dataclass(frozen=True)
+class MemberRecord:
+    spec: NetSpec
+    weight: float
+    views: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Record:
+    """The part of run.json that prediction needs. A pretraining run has no `target`."""
+
+    target: Target | None
+    preprocessing: Preprocessing
+    members: tuple[MemberRecord, ...]
+    decision: Decision
+    checksums: dict[str, int]
+
+
+def save_tensors(
+    path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with atomic(path) as temporary:
+        try:
+            save_file(plain, temporary, metadata)
+        except SafetensorError as error:
+            raise OSError(0, str(error), str(path)) from error
+        temporary.chmod(path.parent.stat().st_mode & 0o666)
+
+
+def save_run(
+    folder: Path,
+    trained: Model | tuple[Preprocessing, Member],
+    memory: Memory,
+    provenance: dict[str, Any],
+) -> None:
+    """Writes run.json last: a folder that has one is finished."""
+    if isinstance(trained, Model):
+        target, steps, members = trained.target, trained.preprocessing, trained.members
+        decision, extra = trained.decision, asdict(trained.novelty)
+    else:
+        target, steps, members, decision, extra = None, trained[0], [trained[1]], Decision(), {}
+    tensors = {f"novelty.{name}": torch.from_numpy(array) for name, array in extra.items()}
+    for index, member in enumerate(members):
+        tensors |= member.network.state_dict(prefix=f"{index}.")
+    save_tensors(folder / WEIGHTS, tensors)
+    save_tensors(
+        folder / SEEN, {name: torch.from_numpy(rows) for name, rows in vars(memory).items()}
+    )
+    described = tuple(MemberRecord(m.spec, m.weight, m.views) for m in members)
+    checksums = {name: _checksum(folder / name) for name in (WEIGHTS, SEEN)}
+    record = Record(target, steps, described, decision, checksums)
+    classes = target.classes if target else ()
+    write_json(
+        folder / RECORD,
+        {"format_version": FORMAT, "classes": classes} | asdict(record) | provenance,
+    )
+
+
+class StoredRun:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        if not (folder / RECORD).is_file():
+            raise ScanfitError(
+                f"{folder} is not a finished run: it has no {RECORD}. Name the --out folder of "
+                "`scanfit train`, and finish an interrupted one with --resume."
+            )
+        with self.reading(RECORD):
+            self.json = read_json(folder / RECORD)
+            if (version := self.json["format_version"]) > FORMAT:
+                raise ScanfitError(
+                    f"{folder} has format {version}, which is newer than this scanfit's {FORMAT}. "
+                    "Upgrade scanfit."
+                )
+            self.record = TypeAdapter(Record).validate_python(self.json)
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.folder / name
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+            cause = " ".join(str(error).split())[:200]
+            raise ScanfitError(
+                f"{self.folder / name} is damaged or missing ({cause}). Copy the run folder again."
+            ) from error
+
+    def memory(self) -> Memory:
+        return Memory(**{name: rows.numpy() for name, rows in self._tensors(SEEN).items()})
+
+    def weights(self) -> list[dict[str, Tensor]]:
+        """Each member's, and last those of the novelty check."""
+        tensors = self._tensors(WEIGHTS)
+        return [
+            {name.removeprefix(owner): t for name, t in tensors.items() if name.startswith(owner)}
+            for owner in (*(f"{index}." for index in range(len(self.record.members))), "novelty.")
+        ]
+
+    def model(self, device: Device, module: nn.Module | None = None) -> Model:
+        record = self.record
+        if record.target is None:
+            raise ScanfitError(
+                f"{self.folder} is a pretraining run and predicts nothing. "
+                f"Train from it first: scanfit train DATA --init {self.folder} --out RUN"
+            )
+        *states, novelty = self.weights()
+        members = []
+        for stored, state in zip(record.members, states, strict=True):
+            network = build(stored.spec, module=module)
+            with self.reading(WEIGHTS):
+                network.load_state_dict(state)
+            members.append(Member(stored.spec, network, stored.weight, stored.views))
+        usual = Novelty(**{name: np.array(tensor.numpy()) for name, tensor in novelty.items()})
+        return Model(record.target, record.preprocessing, members, usual, record.decision, device)
+
+    def _tensors(self, name: str) -> dict[str, Tensor]:
+        with self.reading(name) as path:
+            if _checksum(path) != self.record.checksums[name]:
+                raise ValueError(f"its checksum is not the one in {RECORD}")
+            return load_file(path)
+
+
+def _checksum(path: Path) -> int:
+    return zlib.crc32(np.memmap(path, mode="r").data)

@@ -1,0 +1,82 @@
+"""One network of a model, and running it over many images."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from scanfit import ranks
+from scanfit.data.feed import unit
+from scanfit.device import Device
+from scanfit.nets.classifier import two_columns
+from scanfit.nets.spec import NetSpec
+
+#: Pixels in a batch: on a CPU, few enough for the activations to stay in its cache.
+_BATCH_PIXELS = {True: 400_000, False: 8_000_000}
+#: A scan of up to this many patches goes through the network whole.
+_WHOLE = 3
+
+
+class Member(nn.Module):
+    """Averages the network over the image and its mirror images along each of `views`."""
+
+    def __init__(
+        self,
+        spec: NetSpec,
+        network: nn.Module,
+        weight: float = 1.0,
+        views: tuple[tuple[int, ...], ...] = (),
+    ) -> None:
+        super().__init__()
+        self.spec, self.network, self.weight, self.views = spec, network, weight, views
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Logits per image, or probabilities per voxel."""
+        total = self._view(images)
+        for view in self.views:
+            axes = [axis + 2 for axis in view]
+            mirrored = self._view(images.flip(axes))
+            total = total + (mirrored if self.spec.role == "classify" else mirrored.flip(axes))
+        return total / (1 + len(self.views)) if self.views else total
+
+    def _view(self, images: Tensor) -> Tensor:
+        if self.spec.role == "classify":
+            return two_columns(self.network(images).float(), 2)
+        if not needs_windows(self.spec, images.shape[2:]):
+            return self.network(images).float().softmax(dim=1)
+        from monai.inferers import sliding_window_inference
+
+        window = np.minimum(self.spec.shape, images.shape[2:]).tolist()
+        logits = sliding_window_inference(images, window, 2, self.network, 0.25, "gaussian")
+        return logits.float().softmax(dim=1)
+
+
+def needs_windows(spec: NetSpec, shape: Sequence[int]) -> bool:
+    if spec.name == "custom":  # a user's network may take only the shape it trained on
+        return tuple(shape) != spec.shape
+    return math.prod(shape) > _WHOLE * math.prod(spec.shape)
+
+
+def batch_size(spec: NetSpec, device: Device) -> int:
+    return int(np.clip(_BATCH_PIXELS[device.is_cpu] // math.prod(spec.shape), 1, 256))
+
+
+def infer(
+    function: Callable[[Tensor], Tensor], images: Sequence[np.ndarray], size: int, device: Device
+) -> np.ndarray:
+    """`function` of prepared images, `size` at a time."""
+
+    def run(start: int) -> Tensor:
+        return function(unit(device.tensor(np.stack(images[start : start + size]))))
+
+    return shared_out(run, range(0, len(images), size), device)
+
+
+def shared_out(run: Callable[[int], Tensor], jobs: Sequence[int], device: Device) -> np.ndarray:
+    """The joined results of the jobs, each done by exactly one rank."""
+    with torch.inference_mode(), device.precision():
+        own = [run(job).float() for job in jobs[ranks.rank() :: ranks.count()]]
+    parts = ranks.gathered([result.cpu().numpy() for result in own])
+    return np.concatenate([parts[at % len(parts)][at // len(parts)] for at in range(len(jobs))])

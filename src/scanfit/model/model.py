@@ -1,0 +1,149 @@
+"""A trained model: its members, preprocessing, calibration and thresholds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from scanfit.data.feed import unit
+from scanfit.data.geometry import resize
+from scanfit.data.layouts import find_inputs, gather
+from scanfit.data.preprocessing import Preprocessing
+from scanfit.data.scan import Scan, Source
+from scanfit.data.stream import stream
+from scanfit.data.target import Target
+from scanfit.device import Device, pick_device
+from scanfit.model.member import Member, batch_size, infer
+from scanfit.model.novelty import Novelty
+from scanfit.stats.classification import ClassOutcomes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Calibrated logits are `logits * scale + bias`.
+
+    `thresholds` has the positive class's, or one per label, or none for the arg max. `cases` and
+    `positives` count the held-out cases that chose them.
+    """
+
+    scale: tuple[float, ...] = (1.0,)
+    bias: tuple[float, ...] = (0.0,)
+    rule: str = "youden"
+    thresholds: tuple[float, ...] = ()
+    cases: int = 0
+    positives: tuple[int, ...] = ()
+
+
+@dataclass
+class Model:
+    target: Target
+    preprocessing: Preprocessing
+    members: list[Member]
+    novelty: Novelty
+    decision: Decision = field(default_factory=Decision)
+    device: Device = field(default_factory=pick_device, repr=False)
+
+    def __post_init__(self) -> None:
+        for member in self.members:
+            self.device.place(member).eval()
+
+    def __repr__(self) -> str:
+        return f"<scanfit model, {self.target.describe()}>"
+
+    def predict(self, *inputs: Any) -> "pd.DataFrame | list[np.ndarray]":
+        """A table of classes, or a mask per input, for paths, tables or arrays.
+
+        An array is one image or a batch, with any channels last. Each mask has the axes of the
+        array, or of the file as nibabel or Pillow would give it.
+        """
+        sources = self.sources(*inputs)
+        if self.target.kind != "mask":
+            return self.classify(sources)
+        from scanfit.data.geometry import on_grid
+
+        found = self.segment(sources)
+        return [on_grid(mask, scan.grid) if scan.grid else mask for _, scan, mask, _ in found]
+
+    def sources(self, *inputs: Any) -> list[Source]:
+        return find_inputs(gather(*inputs), self.preprocessing.dims, self.preprocessing.channels)
+
+    def classify(self, sources: list[Source]) -> "pd.DataFrame":
+        logits, unusual = [], []
+        for chunk in stream(sources, self.preprocessing, keep_scans=False):
+            images = [image for _, _, image in chunk]
+            logits.append(self.logits(images))
+            unusual.append(self.novelty.unusual(images))
+        table = self.table([source.name for source in sources], self.outcomes(np.vstack(logits)))
+        return table.assign(unusual=np.concatenate(unusual))
+
+    def segment(self, sources: list[Source]) -> Iterator[tuple[Source, Scan, np.ndarray, bool]]:
+        """Each input with its mask, in the scan's orientation, and whether it is unusual."""
+        for chunk in stream(sources, self.preprocessing, keep_scans=True):
+            for source, scan, image in chunk:
+                assert scan is not None
+                yield source, scan, self.mask(image, scan.shape), self.novelty.unusual([image])[0]
+
+    def logits(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """Before calibration, for prepared images."""
+        each = [
+            m.weight * infer(m, images, batch_size(m.spec, self.device), self.device)
+            for m in self.members
+        ]
+        return np.sum(each, axis=0)
+
+    def outcomes(self, logits: np.ndarray, truth: np.ndarray | None = None) -> ClassOutcomes:
+        target, decision = self.target, self.decision
+        scaled = torch.from_numpy(logits.astype(float) * decision.scale + decision.bias)
+        chances = (scaled.sigmoid() if target.kind == "multilabel" else scaled.softmax(1)).numpy()
+        said = self.decide(torch.from_numpy(chances)).numpy()
+        truth = np.zeros_like(said) if truth is None else truth
+        return ClassOutcomes(target.kind, target.classes, target.positive, truth, chances, said)
+
+    def decide(self, chances: torch.Tensor) -> torch.Tensor:
+        """Cases × classes, true for what is predicted."""
+        columns, thresholds = torch.arange(chances.shape[1]), self.decision.thresholds
+        if not thresholds:
+            return columns == chances.argmax(dim=1, keepdim=True)
+        cuts = torch.tensor(thresholds, dtype=chances.dtype)
+        if self.target.kind == "multilabel":
+            return chances >= cuts
+        return (chances[:, self.target.positive, None] >= cuts) == (columns == self.target.positive)
+
+    def table(self, names: list[str], outcomes: ClassOutcomes) -> "pd.DataFrame":
+        """Decision, probabilities and thresholds, each in columns of its own."""
+        import pandas as pd
+
+        classes, thresholds = self.target.classes, self.decision.thresholds
+        columns: dict[str, Any] = {"image": names, "prediction": self.named(outcomes.decisions)}
+        columns |= {f"p_{name}": outcomes.probabilities[:, at] for at, name in enumerate(classes)}
+        titles = (
+            ["threshold"] if self.target.kind == "binary" else [f"threshold_{c}" for c in classes]
+        )
+        return pd.DataFrame(columns | dict(zip(titles, thresholds, strict=False)))
+
+    def named(self, flags: np.ndarray) -> list[str]:
+        classes = np.array(self.target.classes)
+        return ["|".join(classes[row]) or "No Finding" for row in flags]
+
+    def mask(self, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The user's values at `shape`. Probabilities are enlarged one class at a time."""
+        with torch.inference_mode(), self.device.precision():
+            batch = unit(self.device.tensor(image[None]))
+            total = sum(member.weight * member(batch)[0] for member in self.members)
+        values = np.array(
+            self.target.values, np.uint8 if max(self.target.values) < 256 else np.uint16
+        )
+        chances = torch.as_tensor(total).cpu().numpy()
+        winners = np.flatnonzero(np.bincount(chances.argmax(axis=0).ravel()))
+        mask = np.full(shape, values[winners[0]])
+        best = resize(chances[winners[:1]], shape)[0]
+        for channel in winners[1:]:
+            chance = resize(chances[[channel]], shape)[0]
+            mask[chance > best] = values[channel]
+            np.maximum(best, chance, out=best)
+        return mask

@@ -1,0 +1,122 @@
+"""A classifier: resize and normalise, a trunk that gives features, and a head."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from scanfit.device import channels_last, in_fp32
+from scanfit.errors import ScanfitError
+from scanfit.nets.encoders import ENCODERS, Encoder, small_cnn
+from scanfit.nets.pretrained import create_trunk
+from scanfit.nets.spec import NetSpec
+
+
+class Classifier(nn.Module):
+    """Takes values from 0 to 1. Trunks without ImageNet's statistics get them from −1 to 1."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: NetSpec, weights: str | None, module: nn.Module | None) -> None:
+        super().__init__()
+        self.spec = spec
+        mean, std = [0.5] * spec.channels, [0.5] * spec.channels
+        self.view_widths: list[int] = []
+        self.trunk: Any
+        if spec.name == "custom":
+            self.trunk = copy.deepcopy(module)
+        elif spec.name == "small-cnn":
+            self.trunk = small_cnn(spec.channels, spec.dims)
+        elif spec.name in ENCODERS:
+            self.trunk = Encoder(spec.name, spec.channels, spec.strides)
+        else:
+            self.trunk = create_trunk(spec, weights)
+            if spec.channels in (1, 3):
+                mean, std = self.trunk.pretrained_cfg["mean"], self.trunk.pretrained_cfg["std"]
+        self.register_buffer("mean", torch.tensor(mean).view(-1, *[1] * spec.dims))
+        self.register_buffer("std", torch.tensor(std).view(-1, *[1] * spec.dims))
+        self.head = self._head(self._feature_width())
+
+    def features(self, images: Tensor) -> Tensor:
+        if self.spec.taps:
+            views = self.pooled(images)
+            self.view_widths = [view.shape[1] for view in views]
+            return torch.cat(views, dim=1)
+        x = self._normalised(images)
+        if self.spec.name not in ENCODERS:
+            return self.trunk(x)
+        last = self.trunk(x)[-1].flatten(2)
+        if self.spec.name == "light":  # the maximum keeps a small lesion from being averaged away
+            return torch.cat([last.mean(2), last.amax(2)], dim=1)
+        return last.mean(2)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return in_fp32(self.head, self.features(images))
+
+    def pooled(self, images: Tensor) -> list[Tensor]:
+        """Four views of the tapped blocks: their means (with any class tokens), their maxima, the
+        means of their centres, and their left halves less their right halves."""
+        has_token = hasattr(self.trunk, "cls_token")
+        outputs = self.trunk.forward_intermediates(
+            self._normalised(images),
+            indices=list(self.spec.taps),
+            intermediates_only=True,
+            **({"return_prefix_tokens": True, "norm": True} if has_token else {}),
+        )
+        views = []
+        for output in outputs:
+            maps = (output[0] if has_token else output).float()
+            side, tokens = maps.shape[-1], [output[1][:, 0].float()] if has_token else []
+            middle, half = slice((side + 1) // 4, side - (side + 1) // 4), (side + 1) // 2
+            means = torch.cat([maps.mean((2, 3)), *tokens], dim=1)
+            across = maps[..., :half].mean((2, 3)) - maps[..., -half:].mean((2, 3))
+            views.append([means, maps.amax((2, 3)), maps[..., middle, middle].mean((2, 3)), across])
+        return [torch.cat(blocks, dim=1) for blocks in zip(*views, strict=True)]
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        return channels_last((resized(images, self.spec.shape) - self.mean) / self.std)
+
+    def _feature_width(self) -> int:
+        spec = self.spec
+        try:
+            with torch.no_grad():
+                self.eval()
+                return self.features(torch.zeros(1, spec.channels, *spec.shape)).shape[1]
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise ScanfitError(
+                f"The model {spec.name} can't take inputs of {spec.channels}×"
+                f"{'×'.join(map(str, spec.shape))}: {error}. Choose another --size or model."
+            ) from error
+
+    def _head(self, width: int) -> nn.Sequential:
+        spec, layers = self.spec, nn.Sequential()
+        if spec.name == "custom":
+            if width != spec.outputs and (width, spec.outputs) != (1, 2):
+                raise ScanfitError(
+                    f"The module has {width} outputs, but {spec.outputs} are needed."
+                )
+            return layers
+        for hidden in spec.hidden:
+            layers.append(nn.Linear(width, hidden))
+            if spec.hidden_relu:
+                layers.append(nn.ReLU())
+            width = hidden
+        return layers.append(nn.Linear(width, spec.outputs))
+
+
+def resized(images: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if images.shape[2:] == shape:
+        return images
+    if len(shape) == 3:
+        return F.interpolate(images, shape, mode="trilinear")
+    if images.shape[-1] < shape[-1]:
+        return F.interpolate(images, shape, mode="bicubic")
+    return F.interpolate(images, shape, mode="bilinear", antialias=True)
+
+
+def two_columns(logits: Tensor, classes: int) -> Tensor:
+    """A single output for two classes is the second's logit against the first's."""
+    return F.pad(logits, (1, 0)) if logits.shape[1] < classes else logits

@@ -1,0 +1,32 @@
+"""All that it takes to build a network again."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["classify", "segment", "rubik", "masked"]
+
+
+@dataclass(frozen=True)
+class NetSpec:
+    """`name` is one of scanfit's encoders, a timm model, or `custom` for a user's module.
+
+    A classifier resizes its input to `shape`; the other roles train on patches of that shape.
+    `strides` has one entry per stage of scanfit's encoders. With `taps`, a timm trunk gives the
+    pooled outputs of those blocks instead of its last one.
+    """
+
+    name: str
+    role: Role
+    channels: int
+    outputs: int
+    shape: tuple[int, ...]
+    strides: tuple[tuple[int, ...], ...] = ()
+    hidden: tuple[int, ...] = ()
+    hidden_relu: bool = True
+    taps: tuple[int, ...] = ()
+    upsample: str = "transposed"
+    cubes: int = 0
+
+    @property
+    def dims(self) -> int:
+        return len(self.shape)

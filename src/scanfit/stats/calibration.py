@@ -1,0 +1,63 @@
+"""Turning scores into probabilities, by a small model fitted on cases that the network wasn't."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax, softmax
+
+
+def probabilities(logits: np.ndarray, independent: bool) -> np.ndarray:
+    """`independent` is for multi-label tasks."""
+    logits = logits.astype(float)
+    return expit(logits) if independent else softmax(logits, axis=1)
+
+
+def log_loss(logits: np.ndarray, truth: np.ndarray, independent: bool) -> float:
+    if independent:
+        return float((np.logaddexp(0, logits) - truth * logits).mean())
+    return float(-(truth * log_softmax(logits, axis=1)).sum(axis=1).mean())
+
+
+def calibrate(
+    logits: np.ndarray, truth: np.ndarray, independent: bool, *, mix: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix and a bias for `logits @ matrix + bias`.
+
+    The matrix is a positive temperature (one per label if `independent`), so the ranking stays.
+    With `mix` it is free, and one class's score may speak for its neighbours. A weak prior keeps
+    the result near the identity when cases are few or perfectly separated.
+    """
+    logits, classes = logits.astype(float), truth.shape[1]
+    temperatures = classes if independent else 1
+
+    def unpack(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        bias, logs, free = np.split(values, [classes, classes + temperatures])
+        return np.eye(classes) * np.exp(logs) + (free.reshape(classes, -1) if mix else 0), bias
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        matrix, bias = unpack(values)
+        scaled = logits @ matrix + bias
+        error = probabilities(scaled, independent) - truth
+        slope = logits.T @ error
+        by_log = slope.diagonal() * np.exp(values[classes : classes + temperatures])
+        gradient = [error.sum(axis=0), by_log if independent else [by_log.sum()]]
+        total = log_loss(scaled, truth, independent) * (truth.size if independent else len(truth))
+        return total + prior @ values**2 / 2, np.concatenate(
+            gradient + [slope.ravel()] * mix
+        ) + prior * values
+
+    prior = np.repeat([0.5, 2.0, 20.0], [classes, temperatures, classes**2 * mix])
+    limits = [(-8, 8)] * len(prior)
+    return unpack(minimize(loss, np.zeros(len(prior)), jac=True, bounds=limits).x)
+
+
+def blend(members: list[np.ndarray], truth: np.ndarray, independent: bool) -> np.ndarray:
+    """Weights, adding up to 1, for the members' logits. They stay even unless the cases object."""
+    stacked = np.stack(members, axis=-1).astype(float)
+
+    def loss(values: np.ndarray) -> float:
+        fit = log_loss(stacked @ values, truth, independent) * len(truth)
+        return fit + 4 * float(((values - values.mean()) ** 2).sum())
+
+    start = np.full(len(members), 1 / len(members))
+    weights = minimize(loss, start, bounds=[(0, 10)] * len(members)).x
+    return weights / weights.sum() if weights.sum() > 0 else start

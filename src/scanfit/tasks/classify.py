@@ -1,0 +1,70 @@
+"""One class per image, or any number of labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from scanfit.data.augment import augment
+from scanfit.data.feed import Feed
+from scanfit.data.target import Target
+from scanfit.nets.classifier import resized, two_columns
+from scanfit.recipe.recipe import Augment
+from scanfit.stats.calibration import probabilities
+from scanfit.stats.classification import ClassOutcomes
+
+
+@dataclass(frozen=True)
+class Classify:
+    """With `features`, a frozen trunk's output for each case, only the head is trained."""
+
+    feed: Feed
+    target: Target
+    truth: np.ndarray
+    shape: tuple[int, ...]
+    settings: Augment
+    mirror: tuple[int, ...]
+    features: np.ndarray | None = None
+
+    def batch(
+        self, rows: np.ndarray, rng: np.random.Generator, training: bool
+    ) -> tuple[Tensor, Tensor]:
+        device = self.feed.device
+        targets = device.tensor(self.truth[rows].astype(np.float32))
+        if self.features is not None:
+            return device.tensor(self.features[rows]), targets
+        images = self.feed.images(rows)
+        if images.shape[-1] > self.shape[-1]:  # augment at whichever size is smaller
+            images = resized(images, self.shape)
+        if training:
+            images, _ = augment(
+                images, None, images.shape[2:], self.settings, self.mirror, rng, device
+            )
+        return images, targets
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.target.kind == "multilabel":
+            return F.binary_cross_entropy_with_logits(outputs.float(), targets)
+        return F.cross_entropy(self.tally(outputs, targets), targets)
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return two_columns(outputs.float(), targets.shape[1])
+
+    def scores(self, tallies: np.ndarray, rows: np.ndarray) -> dict[str, float]:
+        target, chances = self.target, probabilities(tallies, self.target.kind == "multilabel")
+        outcomes = ClassOutcomes(
+            target.kind, target.classes, target.positive, self.truth[rows], chances, chances > 0.5
+        )
+        return {"auc": float(outcomes.measure_headline(np.ones((1, len(rows))))["auc"][0])}
+
+
+def sampling_chances(truth: np.ndarray, sites: np.ndarray, balance: float) -> np.ndarray:
+    """At `balance` 1, each site is drawn equally often, and within it each class."""
+    chances = np.ones(len(truth))
+    for site in np.unique(sites):
+        here = truth[sites == site]
+        here = np.column_stack([here, ~here.any(axis=1)])
+        rarest = 1 / np.where(here, here.sum(axis=0), np.inf).min(axis=1)
+        chances[sites == site] = (rarest / rarest.sum()) ** balance
+    return chances / chances.sum()

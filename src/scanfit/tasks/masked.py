@@ -1,0 +1,51 @@
+"""A masked autoencoder: hide most of a patch in blocks, and paint them back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from scanfit.data.augment import augment
+from scanfit.data.feed import Feed
+from scanfit.recipe.recipe import Augment
+from scanfit.tasks.segment import MARGIN
+
+_BLOCKS_PER_SIDE = 8
+
+
+@dataclass(frozen=True)
+class Masked:
+    """The targets are the image with one more channel, which marks the hidden voxels."""
+
+    feed: Feed
+    shape: tuple[int, ...]
+    hidden_share: float
+    settings: Augment
+    mirror: tuple[int, ...]
+
+    def batch(
+        self, rows: np.ndarray, rng: np.random.Generator, training: bool
+    ) -> tuple[Tensor, Tensor]:
+        device = self.feed.device
+        images, _ = self.feed.patches(rows, self.shape, rng, MARGIN * training)
+        if training:
+            images, _ = augment(images, None, self.shape, self.settings, self.mirror, rng, device)
+        block = max(2, min(self.shape) // _BLOCKS_PER_SIDE)
+        blocks = rng.random((len(rows), 1, *(max(2, side // block) for side in self.shape)))
+        hidden = device.tensor((blocks < self.hidden_share).astype(np.float32))
+        hidden = F.interpolate(hidden, self.shape)
+        return images + hidden * (0.5 - images), torch.cat([images, hidden], dim=1)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.tally(outputs, targets).mean()
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The squared error on the hidden voxels, with values from −1 to 1."""
+        images, hidden = targets[:, :-1], targets[:, -1:]
+        error = (outputs - (2 * images - 1)).square() * hidden
+        return error.flatten(1).mean(dim=1) / hidden.flatten(1).mean(dim=1).clamp(min=1e-6)
+
+    def scores(self, tallies: np.ndarray, rows: np.ndarray) -> dict[str, float]:
+        return {}

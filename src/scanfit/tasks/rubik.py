@@ -1,0 +1,117 @@
+"""Rubik's Cube+ (Zhu et al. 2020): find the order, the turns and the masks of a volume's cubes."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from scanfit.data.augment import augment
+from scanfit.data.feed import Feed, cut, unit
+from scanfit.errors import ScanfitError
+from scanfit.recipe.recipe import Recipe
+
+#: Half turns about the vertical axis and about the side-to-side one. Each flips two axes.
+TURNS = ((), (-3, -2), (-2, -1))
+_CANDIDATES = 20_000
+
+
+def choose_permutations(cubes: int, count: int) -> np.ndarray:
+    """Greedily, each the candidate with the largest Hamming distance to its nearest chosen one."""
+    if count > min(math.factorial(cubes), _CANDIDATES // 2):
+        raise ScanfitError(f"{cubes} cubes don't allow {count} orders. Lower --permutations.")
+    if cubes <= 8:
+        candidates = np.array(list(itertools.permutations(range(cubes))))
+    else:
+        candidates = np.random.default_rng(0).random((_CANDIDATES, cubes)).argsort(axis=1)
+    chosen, nearest = [], np.full(len(candidates), cubes)
+    for _ in range(count):
+        chosen.append(candidates[nearest.argmax()])
+        nearest = np.minimum(nearest, (candidates != chosen[-1]).sum(axis=1))
+    return np.array(chosen)
+
+
+def cube_shape(volume: tuple[int, ...], grid: tuple[int, ...]) -> tuple[int, ...]:
+    """A grid cell less its gap of about a seventh (10 voxels in 74), and no more than 48."""
+    cells = [side // count for side, count in zip(volume, grid, strict=True)]
+    if min(cells) < 4:
+        raise ScanfitError(f"Volumes of {volume} voxels are too small for a grid of {grid}.")
+    return tuple(min(48, cell - max(1, round(cell / 7))) for cell in cells)
+
+
+@dataclass(frozen=True)
+class Rubik:
+    """A row of targets is the order's number, 2M turn flags and M mask flags."""
+
+    feed: Feed
+    shape: tuple[int, ...]
+    recipe: Recipe
+
+    @cached_property
+    def orders(self) -> np.ndarray:
+        return choose_permutations(math.prod(self.recipe.grid), self.recipe.permutations)
+
+    def batch(
+        self, rows: np.ndarray, rng: np.random.Generator, training: bool
+    ) -> tuple[Tensor, Tensor]:
+        device, count, cubes = self.feed.device, len(rows), self.orders.shape[1]
+        _, turning, masking = (weight > 0 for weight in self.recipe.loss_weights)
+        order = rng.integers(len(self.orders), size=count)
+        turns = rng.integers(3, size=(count, cubes)) * turning
+        masked = (rng.random((count, cubes)) < 0.5) & masking
+        pieces = [
+            np.flip(cube, TURNS[turn])
+            for row, places, turned in zip(rows, self.orders[order], turns, strict=True)
+            for cube, turn in zip(self.cubes(row, rng)[places], turned, strict=True)
+        ]
+        images = unit(device.tensor(np.stack(pieces)))
+        if training:
+            images, _ = augment(images, None, self.shape, self.recipe.augment, (), rng, device)
+        dropped = rng.integers(2, size=(count * cubes, 1, *self.shape), dtype=bool)
+        dropped &= masked.reshape(-1, 1, 1, 1, 1)
+        images = images.masked_fill(device.tensor(dropped), 0.5)  # 0 on the scale from −1 to 1
+        targets = np.column_stack([order, turns == 1, turns == 2, masked]).astype(np.float32)
+        return images.unflatten(0, (count, cubes)), device.tensor(targets)
+
+    def cubes(self, row: int, rng: np.random.Generator) -> np.ndarray:
+        """Each from a random place in its cell, so that edges don't give the order away."""
+        image = self.feed.store.arrays[row][0]
+        volume, grid = np.array(image.shape[1:]), np.array(self.recipe.grid)
+        cell = np.clip(
+            volume // grid, np.add(self.shape, 1), np.ceil(np.multiply(self.shape, 1.25))
+        )
+        corners = (volume - cell * grid) // 2 + cell * np.array(list(np.ndindex(*grid)))
+        corners += rng.integers(cell - self.shape, size=corners.shape, endpoint=True)
+        return np.stack([cut(image, corner, self.shape) for corner in corners.astype(int)])
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        (order, *flags), (true_order, *true_flags) = self._parts(outputs), self._parts(targets)
+        losses = [
+            F.cross_entropy(order, true_order[:, 0].long()),
+            *map(F.binary_cross_entropy_with_logits, flags, true_flags),
+        ]
+        weighted = zip(self.recipe.loss_weights, losses, strict=True)
+        return torch.stack([weight * loss for weight, loss in weighted]).sum()
+
+    def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """A cube's turn is right only if both of its flags are."""
+        (order, turns, masks), truth = self._parts(outputs), self._parts(targets)
+        right = [
+            order.argmax(dim=1, keepdim=True) == truth[0],
+            ((turns > 0) == truth[1]).unflatten(1, (2, -1)).all(dim=1),
+            (masks > 0) == truth[2],
+        ]
+        return torch.stack([part.float().mean(dim=1) for part in right], dim=1)
+
+    def scores(self, tallies: np.ndarray, rows: np.ndarray) -> dict[str, float]:
+        names = ("order_accuracy", "turn_accuracy", "mask_accuracy")
+        found = zip(names, tallies.mean(axis=0).tolist(), self.recipe.loss_weights, strict=True)
+        return {name: accuracy for name, accuracy, weight in found if weight}
+
+    def _parts(self, rows: Tensor) -> tuple[Tensor, ...]:
+        cubes = self.orders.shape[1]
+        return rows.split([rows.shape[1] - 3 * cubes, 2 * cubes, cubes], dim=1)
