@@ -1,0 +1,3 @@
+from scanfit.cli import main
+
+main()

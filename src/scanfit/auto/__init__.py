@@ -1,0 +1,1 @@
+"""The planner: times the hardware, tries, chooses and combines."""

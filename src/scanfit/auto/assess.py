@@ -1,0 +1,70 @@
+"""A model's outcomes on rows of a study."""
+
+import numpy as np
+import torch
+
+from scanfit import ranks
+from scanfit.auto.trainer import Trainer
+from scanfit.clock import Clock
+from scanfit.data.readers import read_image, read_mask
+from scanfit.data.store import Store
+from scanfit.data.study import Study
+from scanfit.model.member import Member, batch_size, infer
+from scanfit.model.model import Model
+from scanfit.nets.classifier import two_columns
+from scanfit.progress import bar
+from scanfit.stats.segmentation import MaskOutcomes, score_mask
+from scanfit.stats.summary import Outcomes
+
+
+def logits_of(trainer: Trainer, member: Member, rows: np.ndarray) -> np.ndarray:
+    """A frozen trunk's features are taken from, and added to, those that the trainer keeps."""
+    device = trainer.feed.device
+    if member.spec not in trainer.frozen:
+        images = [trainer.feed.store.arrays[row][0] for row in rows]
+        return infer(member, images, batch_size(member.spec, device), device)
+    features = device.tensor(trainer.features(member.spec).of(rows, Clock()))
+    with torch.no_grad():
+        return two_columns(member.network.get_submodule("head")(features), 2).cpu().numpy()
+
+
+def model_logits(trainer: Trainer, model: Model, rows: np.ndarray) -> np.ndarray:
+    return np.sum([m.weight * logits_of(trainer, m, rows) for m in model.members], axis=0)
+
+
+def assess(
+    model: Model, study: Study, store: Store, rows: np.ndarray, trainer: Trainer | None = None
+) -> Outcomes:
+    """Masks are scored on each scan's own grid."""
+    if model.target.kind != "mask":
+        if trainer:
+            return model.outcomes(model_logits(trainer, model, rows), study.truth[rows])
+        return model.outcomes(model.logits([store.arrays[r][0] for r in rows]), study.truth[rows])
+    own, scores = rows[ranks.rank() :: ranks.count()], []
+    with bar("scoring masks") as show:
+        for row in own:
+            truth = _full_mask(study, row)
+            found = model.mask(store.arrays[row][0], truth.shape)
+            spacing = study.survey.scan(row).spacing or (1.0,) * truth.ndim
+            structures = model.target.structures.values()
+            scores.append(
+                [score_mask(_any_of(truth, v), _any_of(found, v), spacing) for v in structures]
+            )
+            show(len(scores) / len(own))
+    parts = ranks.gathered(scores)
+    ordered = [parts[at % len(parts)][at // len(parts)] for at in range(len(rows))]
+    return MaskOutcomes(model.target.classes, np.array(ordered))
+
+
+def _any_of(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
+    """As `np.isin`, without its 8 bytes per voxel."""
+    return np.logical_or.reduce([mask == value for value in values])
+
+
+def _full_mask(study: Study, row: int) -> np.ndarray:
+    """The cache holds large 2D masks shrunk."""
+    survey, case = study.survey, study.survey.cases[row]
+    if list(survey.mask(row).shape) == survey.store.facts[row]["shape"]:
+        return survey.mask(row)
+    assert case.mask is not None
+    return read_mask(case.mask, read_image(case.image))

@@ -1,0 +1,113 @@
+"""Training several times: for cross-validation, and without each site in turn."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from scanfit.auto.assess import assess, model_logits
+from scanfit.auto.learn import Learnt, decide, learn
+from scanfit.auto.trainer import Trainer
+from scanfit.clock import Clock
+from scanfit.data.study import Study
+from scanfit.model.member import Member
+from scanfit.model.model import Model
+from scanfit.stats.summary import by_level
+
+
+@dataclass
+class Turns:
+    """Shares out what is left of the time evenly among the fits to come."""
+
+    clock: Clock
+    left: int
+    reserve: float
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    def learn(self, trainer: Trainer, study: Study, name: str, later: np.ndarray) -> Learnt:
+        clock = replace(self.clock, budget=self.clock.budget - self.reserve)
+        if trainer.plan.budget and trainer.plan.network and self.left > 1:
+            for spec in trainer.plan.probes:  # every fit shares these, so none should pay alone
+                trainer.features(spec).of(
+                    study.splits.rows("train", "val")[: trainer.plan.probe_rows], clock
+                )
+            clock = replace(clock, budget=clock.elapsed + clock.left / self.left)
+        self.left -= 1
+        learnt = learn(trainer, study, name, clock, later)
+        self.history += [{"fit": name} | row for row in learnt.history]
+        return learnt
+
+
+def cross_validate(
+    trainer: Trainer, study: Study, count: int, turns: Turns
+) -> tuple[Learnt, np.ndarray]:
+    """The folds' ensemble with the pooled out-of-fold outcomes, and each of those rows' fold.
+
+    Each fold makes its choices on a validation split of its own, so its held-out cases chose
+    nothing. The ensemble's calibration and thresholds are then fitted on all of them.
+    """
+    folds, test = (
+        study.dealer.folds(study.splits.rows("train", "val"), count),
+        study.splits.rows("test"),
+    )
+    models, outcomes, logits = [], [], []
+    for number, held in enumerate(folds, 1):
+        model = turns.learn(
+            trainer, study.without(held), f"fold {number}", np.union1d(held, test)
+        ).model
+        if model.target.kind == "mask":
+            outcomes.append(assess(model, study, trainer.feed.store, held))
+        else:
+            logits.append(model_logits(trainer, model, held))
+            outcomes.append(model.outcomes(logits[-1], study.truth[held]))
+        models.append(model)
+    rows, ensemble = np.concatenate(folds), replace(models[0], members=_merged(trainer, models))
+    if logits:
+        ensemble.decision = decide(
+            ensemble, np.vstack(logits), study.truth[rows], ensemble.decision.rule
+        )
+    pooled = outcomes[0].joined(outcomes[1:])  # type: ignore[arg-type]
+    return Learnt(ensemble, rows, pooled, []), np.repeat(
+        np.arange(count) + 1, list(map(len, folds))
+    )
+
+
+def _merged(trainer: Trainer, models: list[Model]) -> list[Member]:
+    """Linear heads on one frozen trunk become their average, so the trunk runs and is stored once."""
+    kinds: dict[object, list[Member]] = {}
+    for member in (member for model in models for member in model.members):
+        linear = member.spec in trainer.frozen and not member.spec.hidden
+        kinds.setdefault(member.spec if linear else id(member), []).append(member)
+    merged = []
+    for first, *others in kinds.values():
+        weight, network = sum(member.weight for member in (first, *others)), first.network
+        if others:
+            heads = [
+                (m.weight / weight, m.network.get_submodule("head").state_dict())
+                for m in (first, *others)
+            ]
+            network = trainer.with_own_head(first.spec)
+            network.head.load_state_dict(
+                {n: sum(w * head[n] for w, head in heads) for n in heads[0][1]}
+            )
+        merged.append(Member(first.spec, network, weight / len(models), first.views))
+    return sorted(merged, key=lambda member: member.spec not in trainer.frozen)
+
+
+def leave_sites_out(trainer: Trainer, study: Study, turns: Turns) -> dict[str, Any]:
+    """For each site left out, the figures on all its cases and on the other sites' test cases."""
+    sites, table = study.dealer.sites, {}
+    for site in np.unique(sites):
+        own = np.intersect1d(
+            np.flatnonzero(sites == site), study.splits.rows("train", "val", "test")
+        )
+        reduced = study.without(own)
+        rows = np.union1d(own, study.splits.rows("test"))
+        rows = rows[~reduced.leaking[rows]]
+        model = turns.learn(trainer, reduced, f"without {site}", rows).model
+        outcomes = assess(model, study, trainer.feed.store, rows, trainer)
+        trained_on = "+".join(other for other in np.unique(sites) if other != site)
+        table[trained_on] = by_level(
+            outcomes, study.survey.patients[rows], sites[rows], brief=False
+        )
+    return table

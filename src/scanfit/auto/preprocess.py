@@ -1,0 +1,97 @@
+"""Choosing the preprocessing, from the training split alone."""
+
+import math
+
+import numpy as np
+
+from scanfit.auto.request import Request
+from scanfit.data.preprocessing import Intensity, Preprocessing
+from scanfit.data.study import Study
+from scanfit.data.survey import DEFAULT_LIMIT
+
+_SAMPLED_CASES, _SAMPLED_VOXELS = 24, 50_000
+#: Of the usual modalities, only CT goes this far below zero. Air is at -1000.
+_CT_BELOW, _AIR = -100, -1024
+
+
+def reading_limit(request: Request) -> int:
+    """A recipe that crops keeps a quarter more, for the borders that it removes."""
+    crops = request.changes.get("crop", request.named and request.named.crop)
+    return round((request.size or DEFAULT_LIMIT) * (1.25 if crops else 1))
+
+
+def plan_preprocessing(study: Study, request: Request, voxels: int, whole: bool) -> Preprocessing:
+    """A median volume is coarsened to at most `voxels`. `whole` gives every image one shape."""
+    survey, rows = study.survey, study.splits.rows("train")
+    facts = [survey.store.facts[row] for row in rows]
+    channels = int(np.quantile([f["channels"] for f in facts], 0.9, method="lower"))
+    windows = _windows(study, request, channels)
+    ready_made = all(survey.cases[row].image.array is not None for row in rows)
+    intensity: Intensity = "stretch" if survey.dims == 2 and channels in (1, 3) else "standard"
+    if any(windows):
+        intensity = "standard"
+    elif (channels == 3 and survey.dims == 2 and not ready_made) or (ready_made and all(f["bits"] == "8" for f in facts)):
+        intensity = "fixed"
+
+    recipe = request.recipe("classify")
+    shapes, spacing = np.array([f["shape"] for f in facts], dtype=float), None
+    if survey.dims == 2:
+        median, longest = np.median(shapes, axis=0), request.size or DEFAULT_LIMIT
+        sides = np.full(2, median.max()) if study.truth.size else median
+        shape = sides * min(1, longest / sides.max())
+    else:
+        spacings = np.array([f["spacing"] or (1, 1, 1) for f in facts])
+        extent = np.median(shapes * spacings, axis=0)
+        spacing = _coarsened(np.median(spacings, axis=0), extent, voxels)
+        shape = np.full(3, request.size) if request.size and whole else extent / spacing
+        whole = whole or (not facts[0]["spacing"] and math.prod(shapes.max(axis=0)) > voxels)
+    fixed = whole or spacing is None
+    return Preprocessing(
+        survey.dims,
+        channels,
+        reading_limit(request),
+        intensity,
+        windows if intensity == "standard" else (),
+        shape=tuple(max(1, round(side)) for side in shape) if fixed else None,
+        spacing=None if fixed or spacing is None else tuple(spacing.round(5).tolist()),
+        crop=recipe.crop and bool(study.truth.size) and survey.dims == 2,
+    )
+
+
+def _coarsened(spacing: np.ndarray, extent: np.ndarray, voxels: int) -> np.ndarray:
+    """The finest axes give way first, so thick slices stay as they are."""
+    while math.prod(extent / spacing) > voxels:
+        spacing = np.maximum(spacing, spacing.min() * 1.02)
+    return spacing
+
+
+def _windows(
+    study: Study, request: Request, channels: int
+) -> tuple[tuple[float, float] | None, ...]:
+    """For each CT channel, the range of the labelled structures with a margin, or of everything."""
+    survey, rng = study.survey, np.random.default_rng(0)
+    rows = [
+        row for row in study.splits.rows("train") if survey.store.facts[row]["channels"] == channels
+    ]
+    rows = rows[:: math.ceil(len(rows) / _SAMPLED_CASES)]
+    stated = request.options.modality or survey.store.facts[rows[0]]["modality"]
+    named = [stated] * channels if request.options.modality else list(survey.manifest.modalities)
+    windows: list[tuple[float, float] | None] = []
+    for channel in range(channels):
+        images = [survey.scan(row).pixels[channel] for row in rows]
+        modality = named[channel] if channel < len(named) else stated
+        is_ct = modality == "ct" if modality else np.median([i.min() for i in images]) <= _CT_BELOW
+        if not is_ct:
+            windows.append(None)
+            continue
+        inside = [
+            i[survey.mask(row) > 0]
+            for i, row in zip(images, rows, strict=True)
+            if survey.manifest.has_masks
+        ]
+        inside = [values for values in inside if values.size]
+        drawn = [rng.choice(values.ravel(), _SAMPLED_VOXELS) for values in inside or images]
+        low, high = np.percentile(drawn, [0.5, 99.5] if inside else [0.1, 99.99]).tolist()
+        margin = max(100, (high - low) / 4)
+        windows.append((float(round(max(low - margin, _AIR))), float(round(high + margin))))
+    return tuple(windows)

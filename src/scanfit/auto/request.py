@@ -1,0 +1,44 @@
+"""What the user asked for, with the recipe read and the starting run opened."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scanfit.errors import ScanfitError
+from scanfit.model.folder import StoredRun
+from scanfit.recipe.named import STARTS, changed, read_recipe
+from scanfit.recipe.options import Options
+from scanfit.recipe.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Request:
+    """`named` is None for `auto`. `changes` come from the recipe's file and from the options."""
+
+    options: Options
+    named: Recipe | None
+    changes: dict[str, Any]
+    start: StoredRun | None
+
+    @classmethod
+    def of(cls, options: Options) -> "Request":
+        named, changes = read_recipe(options.recipe)
+        changes = changes | options.changes
+        init = changes.get("init", "none")
+        if init in ("imagenet", "none") or Path(init).is_file():
+            return cls(options, named, changes, None)
+        if not Path(init).is_dir():
+            raise ScanfitError(f"--init {init}: give imagenet, none, a run or a weights file.")
+        return cls(options, named, changes, StoredRun(Path(init)))
+
+    def recipe(self, job: str) -> Recipe:
+        return changed(self.named or STARTS[job], self.changes)
+
+    @property
+    def by_epochs(self) -> bool:
+        """Whether the user fixed the length, so that no choice may depend on the clock."""
+        return "epochs" in self.changes or "steps" in self.changes
+
+    @property
+    def size(self) -> int | None:
+        return self.changes.get("size") or (self.named.size if self.named else None)

@@ -1,0 +1,75 @@
+"""`scanfit evaluate`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+from torch import nn
+
+from scanfit.auto.assess import assess
+from scanfit.clock import Clock
+from scanfit.data.audit import audit
+from scanfit.data.layouts import Data, find, gather
+from scanfit.data.preprocessing import prepare
+from scanfit.data.study import make_study
+from scanfit.data.survey import survey
+from scanfit.device import pick_device
+from scanfit.errors import ScanfitError
+from scanfit.model.folder import StoredRun
+from scanfit.progress import warn
+from scanfit.recipe.options import EvaluateOptions, parse_options
+from scanfit.workflows.publish import Publication
+from scanfit.workflows.result import Result
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    data: "Data | list[Data]",
+    *more: Data,
+    out: str | os.PathLike[str],
+    module: nn.Module | None = None,
+    **options: Unpack[EvaluateOptions],
+) -> Result:
+    """Scores a run on the test split of each DATA, or on all of one that names none.
+
+    The calibration and the thresholds are the stored ones. Cases that the model has seen, their
+    copies and their patients' other images are left out of the `test` figures.
+    """
+    checked, folder, stored = (
+        parse_options(options, EvaluateOptions),
+        Path(out),
+        StoredRun(Path(run)),
+    )
+    if (folder / "run.json").exists() or (folder / ".unfinished").exists():
+        raise ScanfitError(f"{folder} holds a run, which stays as it is. Choose another --out.")
+    model = stored.model(pick_device(checked.device, checked.precision), module)
+    target, clock = model.target, Clock()
+    manifest = find(
+        gather(data, *more),
+        label=checked.label,
+        usual_label=stored.json["label"],
+        patient_pattern=checked.patient_pattern,
+    )
+    if manifest.has_masks != (target.kind == "mask"):
+        wanted = "masks" if target.kind == "mask" else "classes"
+        raise ScanfitError(
+            f"{run} predicts {wanted}, and the data has none. Give data with {wanted}."
+        )
+    surveyed = survey(manifest, model.preprocessing.limit, clock).require_sound()
+    if manifest.has_masks and (unknown := surveyed.mask_values() - set(target.values)):
+        raise ScanfitError(
+            f"The masks hold the values {sorted(unknown)}, but the model knows {list(target.values)}. "
+            "Use the same values as in training."
+        )
+
+    study = make_study(surveyed, target, memory=stored.memory(), all_test=True)
+    found, rows = audit(study), study.splits.rows("test")
+    found = replace(found, facts={k: v for k, v in found.facts.items() if k != "Splits"})
+    for finding in found.findings:
+        warn(str(finding))
+    store = prepare(surveyed, model.preprocessing, target, clock)
+    scored = {"test": (rows, assess(model, study, store, rows))}
+    provenance = stored.json | {"evaluation": "scanfit evaluate RUN DATA --out DIR"}
+    Publication(study, found, model, store, scored, provenance).write(folder, checked.report_images)
+    return Result(folder)

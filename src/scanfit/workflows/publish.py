@@ -1,0 +1,145 @@
+"""From outcomes to metrics.json, the tables and the report."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scanfit.auto.learn import Learnt
+from scanfit.auto.trainer import Trainer
+from scanfit.data.audit import Audit
+from scanfit.data.store import Store
+from scanfit.data.study import Study
+from scanfit.data.subgroups import subgroups
+from scanfit.files import write_csv, write_json, write_text
+from scanfit.model.folder import save_run
+from scanfit.model.model import Model
+from scanfit.progress import warn
+from scanfit.report.content import Content
+from scanfit.report.page import render
+from scanfit.stats.classification import ClassOutcomes
+from scanfit.stats.summary import Outcomes, by_level, summarise
+from scanfit.workflows.examples import examples
+from scanfit.workflows.session import Session
+from scanfit.workflows.tables import outcomes_table, splits_table, write_medmnist_result
+
+_NOTES = {
+    "val": "Used for selection, calibration and thresholds, so these figures are optimistic.",
+    "out_of_fold": "Each case was predicted by a model that neither trained nor chose on it.",
+}
+
+
+@dataclass
+class Publication:
+    """`scored` has rows and outcomes for `test`, `val` or `out_of_fold`; the first leads."""
+
+    study: Study
+    audit: Audit
+    model: Model
+    store: Store
+    scored: dict[str, tuple[np.ndarray, Outcomes]]
+    provenance: dict[str, Any]
+    history: list[dict[str, Any]] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    def write(self, folder: Path, images: bool, folds: np.ndarray | None = None) -> None:
+        study, model, patients = self.study, self.model, self.study.survey.patients
+        task = {name: getattr(model.target, name) for name in ("kind", "classes", "positive")}
+        metrics: dict[str, Any] = {"task": task}
+        content = Content(metrics, self.audit, self.provenance, self.history)
+        for name, (rows, outcomes) in self.scored.items():
+            table = outcomes_table(study, model, rows, outcomes)
+            if name == "test":
+                table["unusual"] = model.novelty.unusual(
+                    [self.store.arrays[row][0] for row in rows]
+                )
+            elif folds is not None:
+                table["fold"] = folds
+            leads = name == next(iter(self.scored))
+            write_csv(folder / ("predictions.csv" if leads else "validation.csv"), table)
+            if name == "test":
+                name, rows, outcomes = self._test_figures(metrics, rows, outcomes, folder)
+            else:
+                metrics[name] = summarise(outcomes, patients[rows]) | {"note": _NOTES[name]}
+            if leads:
+                content.lead, content.outcomes = name, outcomes
+                metrics |= self._breakdown(rows, outcomes)
+                content.examples = (
+                    examples(model, study, self.store, rows, outcomes) if images else []
+                )
+        if model.decision.thresholds:
+            metrics["threshold"] = {
+                k: v for k, v in asdict(model.decision).items() if k not in ("scale", "bias")
+            }
+        metrics |= self.extra
+        write_json(folder / "metrics.json", metrics)
+        write_text(folder / "report.html", render(content))
+
+    def _test_figures(
+        self, metrics: dict[str, Any], rows: np.ndarray, outcomes: Outcomes, folder: Path
+    ) -> tuple[str, np.ndarray, Outcomes]:
+        """Adds the figures with and without leaking cases. Returns the cases that lead."""
+        patients, clean = self.study.survey.patients[rows], ~self.study.leaking[rows]
+        metrics["test_all"], metrics["leaking_cases"] = (
+            summarise(outcomes, patients),
+            int((~clean).sum()),
+        )
+        if isinstance(outcomes, ClassOutcomes) and (name := self.study.survey.manifest.medmnist):
+            write_medmnist_result(folder, name, outcomes, metrics["test_all"])
+        if not clean.any():
+            warn("The model has seen every one of these cases, so there is no test figure.")
+            return "test_all", rows, outcomes
+        metrics["test"] = (
+            metrics["test_all"] if clean.all() else summarise(outcomes[clean], patients[clean])
+        )
+        return "test", rows[clean], outcomes[clean]
+
+    def _breakdown(self, rows: np.ndarray, outcomes: Outcomes) -> dict[str, Any]:
+        patients, levels = self.study.survey.patients[rows], subgroups(self.study.survey)
+        sites = levels.pop("site", None)
+        found = {
+            "subgroups": {
+                name: by_level(outcomes, patients, each[rows]) for name, each in levels.items()
+            }
+        }
+        if sites is not None:
+            found["sites"] = by_level(outcomes, patients, sites[rows], brief=False)
+        return found
+
+
+def write_history_and_splits(folder: Path, study: Study, history: list[dict[str, Any]]) -> None:
+    write_csv(folder / "splits.csv", splits_table(study))
+    write_csv(folder / "history.csv", pd.DataFrame(history or {"epoch": [], "train_loss": []}))
+
+
+def publish_run(
+    session: Session,
+    trainer: Trainer,
+    learnt: Learnt,
+    history: list[dict[str, Any]],
+    *,
+    test: Outcomes | None = None,
+    folds: np.ndarray | None = None,
+    extra: dict[str, Any] | None = None,
+) -> None:
+    study, folder = session.study, session.workspace.folder
+    scored = {"test": (study.splits.rows("test"), test)} if test else {}
+    if learnt.outcomes:
+        scored["val" if folds is None else "out_of_fold"] = learnt.rows, learnt.outcomes
+    provenance = session.provenance(trainer.plan)
+    provenance["kept"] = [f"{m.spec.name} ({m.weight:.2f})" for m in learnt.model.members]
+    write_history_and_splits(folder, study, history)
+    publication = Publication(
+        study,
+        session.audit,
+        learnt.model,
+        trainer.feed.store,
+        scored,
+        provenance,
+        history,
+        extra or {},
+    )
+    publication.write(folder, session.options.report_images, folds)
+    save_run(folder, learnt.model, study.memory(), provenance)

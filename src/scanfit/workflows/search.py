@@ -1,0 +1,107 @@
+"""`scanfit search`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import pandas as pd
+
+from scanfit.auto.grid import Grid, cost, legs
+from scanfit.auto.learn import finish, prediction_seconds
+from scanfit.data.layouts import Data, gather
+from scanfit.data.manifest import Manifest
+from scanfit.errors import ScanfitError
+from scanfit.files import write_csv
+from scanfit.recipe.options import SearchOptions, checked, parse_options
+from scanfit.recipe.recipe import Recipe
+from scanfit.workflows.publish import publish_run
+from scanfit.workflows.result import Result
+from scanfit.workflows.session import open_session
+
+_GRID = ("lr", "batch_size", "epochs")
+
+
+def search(
+    data: "Data | list[Data]",
+    *more: Data,
+    out: str | os.PathLike[str],
+    **options: Unpack[SearchOptions],
+) -> Result:
+    """Trains a grid of rates × batch sizes, and makes `out` the run with the lowest validation loss.
+
+    The test split is not scored: `evaluate` does that. The same call in other processes, or on
+    other machines that see `out`, shares the work, and after a kill it goes on.
+    """
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    grid = {name: checked(name, given[name], several=True) for name in _GRID if name in given}
+    rates, batches, epochs = (grid.get(name, (None,)) for name in _GRID)
+    if len(epochs) not in (1, len(rates)) or len(rates) * len(batches) < 2:
+        raise ScanfitError(
+            "A search needs several --lr or --batch-size, such as --lr 1e-3,1e-4, "
+            "and one --epochs or one for each rate."
+        )
+    parsed = parse_options(
+        given | {name: values[0] for name, values in grid.items()}, SearchOptions
+    )
+    with open_session("search", out, options, parsed, shared=True) as session:
+        workspace = session.workspace
+        workspace.require_free()
+        session.read(_without_test(session.find(gather(data, *more))))
+        study = session.study
+        if not len(val := study.splits.rows("val")):
+            raise ScanfitError("A search needs validation cases, and there are too few images.")
+        with workspace.lock("run"):
+            fits = cost(legs(len(rates) * len(batches), parsed.prune))
+            trainer = session.plan(
+                "classify" if study.truth.size else "segment", fits=fits, alone=True
+            )
+            cells = _cells(trainer.plan.recipe, rates, batches, epochs)
+            cells_grid = Grid(
+                trainer, study, cells, workspace.folder / "optuna.log", workspace.lock
+            )
+        owed = session.reserve() + 2 * prediction_seconds(
+            trainer, study, trainer.member(cells[0]), val
+        )
+        table = cells_grid.run(
+            parsed.prune, replace(session.clock, budget=session.clock.budget - owed)
+        )
+        if table[0]["val_loss"] is None:
+            raise ScanfitError("The loss became NaN in every cell. Try lower rates.")
+
+        with workspace.lock("run"):
+            if not workspace.finished:
+                member, state = cells_grid.trained(table[0]["cell"] - 1, session.clock)
+                trainer.plan = replace(trainer.plan, recipe=cells[table[0]["cell"] - 1])
+                write_csv(workspace.folder / "search.csv", pd.DataFrame(table))
+                learnt = finish(trainer, study, [member], val, None, state.history)
+                publish_run(session, trainer, learnt, state.history, extra={"search": table})
+        workspace.tidy()
+    return Result(Path(out))
+
+
+def _without_test(manifest: Manifest) -> Manifest:
+    """A test split that came with the data isn't even opened, and no other is cut in its place."""
+    tested = {case.site for case in manifest.cases if case.split == "test"}
+    cases = [case for case in manifest.cases if case.split != "test"]
+    if not cases:
+        raise ScanfitError("All the images are in the test split. Give training data.")
+    for case in cases:
+        case.split = case.split or ("train" if case.site in tested else "")
+    return replace(manifest, cases=cases)
+
+
+def _cells(
+    base: Recipe, rates: tuple[Any, ...], batches: tuple[Any, ...], epochs: tuple[Any, ...]
+) -> list[Recipe]:
+    lengths = dict(zip(rates, epochs * len(rates), strict=False))
+    return [
+        replace(
+            base,
+            lr=rate or base.lr,
+            batch_size=batch or base.batch_size,
+            epochs=length or base.epochs,
+        )
+        for rate, length in lengths.items()
+        for batch in dict.fromkeys(batches)
+    ]

@@ -1,0 +1,65 @@
+"""`scanfit train`."""
+
+import os
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from scanfit import ranks
+from scanfit.auto.assess import assess
+from scanfit.auto.folds import Turns, cross_validate, leave_sites_out
+from scanfit.data.layouts import Data, gather
+from scanfit.errors import ScanfitError
+from scanfit.progress import say
+from scanfit.recipe.options import TrainOptions, parse_options
+from scanfit.stats.summary import by_level
+from scanfit.workflows.publish import publish_run
+from scanfit.workflows.result import Result
+from scanfit.workflows.session import open_session
+
+
+def train(
+    data: "Data | list[Data]",
+    *more: Data,
+    out: str | os.PathLike[str],
+    **options: Unpack[TrainOptions],
+) -> Result:
+    """Trains, calibrates and evaluates a model, and writes the run folder `out`.
+
+    The test split is scored once, after every choice is made. Running this again with other
+    options and keeping the best test figure undoes that: choose by the validation figures.
+    """
+    checked = parse_options(options, TrainOptions)
+    with open_session("train", out, options, checked) as session:
+        session.read(session.find(gather(data, *more)))
+        study, test = session.study, session.study.splits.rows("test")
+        sites = len(np.unique(study.dealer.sites))
+        if checked.leave_site_out and sites < 2:
+            raise ScanfitError("--leave-site-out needs several DATA, or a `site` column.")
+
+        fits = max(checked.folds, 1) + sites * checked.leave_site_out
+        trainer = session.plan("classify" if study.truth.size else "segment", fits=fits)
+        turns, folds = Turns(session.clock, fits, session.reserve()), None
+        extra: dict[str, Any] = {}
+        if checked.leave_site_out:
+            extra["leave_site_out"] = leave_sites_out(trainer, study, turns)
+        if checked.folds:
+            learnt, folds = cross_validate(trainer, study, checked.folds, turns)
+        else:
+            learnt = turns.learn(trainer, study, "training", test)
+
+        outcomes = (
+            assess(learnt.model, study, trainer.feed.store, test, trainer) if len(test) else None
+        )
+        if checked.leave_site_out and outcomes and (clean := ~study.leaking[test]).any():
+            patients, at = study.survey.patients[test][clean], study.dealer.sites[test][clean]
+            extra["leave_site_out"]["all sites"] = by_level(
+                outcomes[clean], patients, at, brief=False
+            )
+        if ranks.rank() == 0:
+            publish_run(
+                session, trainer, learnt, turns.history, test=outcomes, folds=folds, extra=extra
+            )
+        say(f"Done in {session.clock.elapsed:.0f} s")
+    return Result(Path(out))
