@@ -112,7 +112,7 @@ def channels_last(tensor: Tensor) -> Tensor:
 
 def in_fp32(module: nn.Module, inputs: Tensor) -> Tensor:
     """For heads: bf16 has too few digits for logits."""
-    if not torch.is_autocast_enabled(inputs.device.type):
+    if inputs.is_meta or not torch.is_autocast_enabled(inputs.device.type):
         return module(inputs)
     with torch.autocast(inputs.device.type, enabled=False):
         return module(inputs.float())

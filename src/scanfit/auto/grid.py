@@ -15,7 +15,7 @@ import optuna
 from filelock import FileLock, Timeout
 from optuna.distributions import CategoricalDistribution
 from optuna.storages import JournalStorage
-from optuna.storages.journal import BaseJournalFileLock, JournalFileBackend
+from optuna.storages.journal import JournalFileBackend
 
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
@@ -45,7 +45,7 @@ def cost(plan: list[tuple[float, int]], start: float = 0.0) -> float:
     )
 
 
-class _JournalLock(BaseJournalFileLock):
+class _JournalLock:
     """Optuna's own lock outlives a killed process, and holds up the next one."""
 
     def __init__(self, lock: FileLock) -> None:

@@ -213,6 +213,8 @@ def _with_network(plan: Plan, study: Study, request: Request, role: Role, work: 
     outputs = (
         study.target.outputs if study.target and role in ("classify", "segment") else steps.channels
     )
+    if study.target and study.target.kind != "binary":
+        recipe = replace(recipe, single_output=False)
     spec = network_spec(recipe, role, steps.channels, outputs, shape, spacing)
     if earlier:
         spec = inherited(spec, earlier, recipe.init)

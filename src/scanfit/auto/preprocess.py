@@ -30,7 +30,9 @@ def plan_preprocessing(study: Study, request: Request, voxels: int, whole: bool)
     intensity: Intensity = "stretch" if survey.dims == 2 and channels in (1, 3) else "standard"
     if any(windows):
         intensity = "standard"
-    elif (channels == 3 and survey.dims == 2 and not ready_made) or (ready_made and all(f["bits"] == "8" for f in facts)):
+    elif (channels == 3 and survey.dims == 2 and not ready_made) or (
+        ready_made and all(f["bits"] == "8" for f in facts)
+    ):
         intensity = "fixed"
 
     recipe = request.recipe("classify")

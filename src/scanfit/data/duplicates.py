@@ -12,7 +12,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-_ALIKE = 0.8
+#: Different knees stay below 0.65; resized, compressed and brightened copies lie above 0.8.
+_ALIKE = 0.74
 _TREES, _LEAF, _DIRECTIONS = 16, 128, 96
 _CHUNK = 2048
 
@@ -20,15 +21,15 @@ _CHUNK = 2048
 def signatures(thumbnails: np.ndarray) -> np.ndarray:
     """One int8 row per thumbnail: its detail, with strong edges clipped."""
     side = thumbnails.shape[1]
-    blur = np.exp(-0.5 * np.subtract.outer(np.arange(side), np.arange(side)) ** 2 / 1.5**2)
-    blur = (blur / blur.sum(axis=0)).astype(np.float32)
+    blur = np.exp(-0.5 * np.subtract.outer(np.arange(side), np.arange(side)) ** 2 / 2**2)
+    sharpen = (np.eye(side) - blur / blur.sum(axis=0)).astype(np.float32)
     rows = []
     for start in range(0, len(thumbnails), _CHUNK):
-        sharp = smooth = thumbnails[start : start + _CHUNK].astype(np.float32)
-        for _ in range(sharp.ndim - 1):
-            smooth = np.tensordot(smooth, blur, axes=(1, 0))
-        detail = (sharp - smooth).reshape(len(sharp), -1)
-        scale = np.median(np.abs(detail), axis=1, keepdims=True).clip(min=0.003)
+        detail = thumbnails[start : start + _CHUNK].astype(np.float32)
+        for _ in range(detail.ndim - 1):  # axis by axis, which also removes straight edges
+            detail = np.tensordot(detail, sharpen, axes=(1, 0))
+        detail = detail.reshape(len(detail), -1)
+        scale = np.median(np.abs(detail), axis=1, keepdims=True).clip(min=0.002)
         rows.append((127 * np.tanh(detail / scale)).astype(np.int8))
     return np.concatenate(rows)
 
@@ -41,6 +42,7 @@ def find_copies(rows: np.ndarray) -> np.ndarray:
     projected = np.concatenate([chunk.astype(np.float32) @ directions for chunk in chunks])
     first: dict[bytes, int] = {}
     same = np.array([first.setdefault(row.tobytes(), index) for index, row in enumerate(rows)])
+    same = np.where(rows.any(axis=1), same, np.arange(len(rows)))  # no detail, nothing to go by
     distinct = np.unique(same)
     links = [np.stack([np.arange(len(rows)), same])]
     for _ in range(_TREES if len(distinct) > _LEAF else 1):

@@ -92,11 +92,14 @@ def make_study(
     cases, own = survey.cases, signatures(survey.thumbnails)
     has_classes = target is not None and target.kind != "mask"
     truth = target.encode(cases) if target and has_classes else np.zeros((len(cases), 0), bool)
-    memory = memory or Memory(own[:0], own[:0])
+    if memory is None or memory.seen.shape[1] != own.shape[1]:  # 2D against 3D is refused later
+        memory = Memory(own[:0], own[:0])
     copies, seen, set_aside = np.split(
         find_copies(np.concatenate([own, memory.seen, memory.set_aside])),
         [len(own), len(own) + len(memory.seen)],
     )
+    seen_before, kept_aside = np.isin(copies, seen), np.isin(copies, set_aside)
+    copies = merged(copies, np.array(survey.fact("digest")))
     sites = np.array([case.site for case in cases])
     dealer = Dealer(merged(survey.patients, copies), truth, sites, seed)
     given = np.array([case.split for case in cases], dtype="U8")
@@ -112,12 +115,11 @@ def make_study(
             dealer,
             test_fraction=test_fraction,
             val_fraction=_val_fraction(truth),
-            seen=np.isin(copies, seen),
-            set_aside=np.isin(copies, set_aside),
+            seen=seen_before,
+            set_aside=kept_aside,
         )
     if label_fraction < 1:
         splits = thinned(splits, dealer, label_fraction)
-    seen_before = np.isin(copies, seen)
     return Study(
         survey, target, dealer, splits, copies, own, seen_before, memory.seen, contradictory
     )

@@ -38,7 +38,7 @@ def fit_novelty(images: Sequence[np.ndarray]) -> Novelty:
     held_out = [
         _gaussian(described[fold != at]).distances(described[fold == at]) for at in range(5)
     ]
-    limit = np.quantile(np.concatenate(held_out), 0.98) * (1.05 + 10 / len(described))
+    limit = np.quantile(np.concatenate(held_out), 0.95) * (1.1 + 4 / len(described))
     return Novelty(whole.mean, (whole.whitening / max(limit, 1e-6)).astype(np.float32))
 
 

@@ -47,7 +47,7 @@ class Workspace:
     def claimed(self, resume: bool) -> Iterator[None]:
         """Holds the folder for this process. An error before any checkpoint leaves no trace."""
         self.require_free()
-        lock, existed = self.lock("writer"), any(p != self.work for p in self.folder.iterdir())
+        existed, lock = self.folder.exists(), self.lock("writer")
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -71,8 +71,9 @@ class Workspace:
                 self.has_progress or written or any(self.work.glob("features-*"))
             ):
                 self.tidy()
-            with suppress(OSError):
-                existed or self.folder.rmdir()
+            if not existed:
+                with suppress(OSError):
+                    self.folder.rmdir()
 
     def require_same(self, settings: dict[str, Any]) -> None:
         """Work done with other data or options is never continued."""

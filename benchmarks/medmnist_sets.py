@@ -1,0 +1,47 @@
+"""MedMNIST: `auto` beside the official recipe. Figures are on the whole official test split."""
+
+
+def _seeds(bench, name, *options):
+    for seed in range(bench.seeds):
+        run = bench.scanfit(
+            "train", bench.data / f"medmnist/{name}.npz", "--seed", seed, *options, out=name
+        )
+        leak_free = run.figures("auc")["auc"], run.metrics["test"]["cases"]
+        bench.note(
+            name,
+            seed=seed,
+            options=options,
+            leak_free=leak_free,
+            **run.figures("auc", "accuracy", cases="test_all"),
+        )
+
+
+def _official(bench, name):
+    found = bench.peer(
+        "medmnist_official.py", bench.data / f"medmnist/{name}.npz", bench.peer_epochs
+    )
+    seconds = found.seconds + (100 - bench.peer_epochs) * found.printed["epoch_seconds"]
+    bench.note(
+        f"{name} official", epochs=bench.peer_epochs, seconds_for_100=seconds, **found.printed
+    )
+
+
+def breast(bench):
+    _seeds(bench, "breastmnist")
+    _official(bench, "breastmnist")
+
+
+def retina(bench):
+    _seeds(bench, "retinamnist")
+    _official(bench, "retinamnist")
+
+
+def small_cnn(bench):
+    _seeds(bench, "breastmnist", "--recipe", "small-cnn")
+
+
+def vessel(bench):
+    _seeds(bench, "vesselmnist3d", "--time", "2m")
+
+
+BENCHMARKS = [breast, retina, small_cnn, vessel]

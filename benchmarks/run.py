@@ -1,0 +1,36 @@
+"""Runs benchmarks by name, and appends their figures to a file. See docs/benchmarks.md."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import medmnist_sets
+import scale
+import speed
+import volumes
+import xrays
+from harness import Bench
+
+BENCHMARKS = {
+    function.__name__.replace("_", "-"): function
+    for module in (medmnist_sets, volumes, xrays, scale, speed)
+    for function in module.BENCHMARKS
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=BENCHMARKS)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of the public sets")
+    parser.add_argument("--work", type=Path, help="where runs are kept; else a temporary folder")
+    parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.jsonl"))
+    parser.add_argument("--peer-python", default=sys.executable, help="the peers' interpreter")
+    parser.add_argument("--peer-epochs", type=int, default=100, help="fewer extrapolates the time")
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        work = (options.work or Path(temporary)).resolve()
+        work.mkdir(parents=True, exist_ok=True)
+        settings = options.results, options.peer_python, options.seeds, options.peer_epochs
+        for name in options.names:
+            BENCHMARKS[name](Bench(options.data.resolve(), work, *settings))

@@ -1,0 +1,146 @@
+"""Segmentation beside nnU-Net, what pretraining gives, and a large CT."""
+
+import json
+import shutil
+
+import nibabel
+import numpy as np
+import pandas as pd
+
+from scanfit.stats.bootstrap import estimate
+
+ARMS = ("none", "rubik", "masked")
+
+
+def hippocampus(bench):
+    frame = bench.hippocampus()
+    run = bench.scanfit(
+        "train", bench.table("hippocampus.csv", frame), "--time", "3m", out="hippocampus"
+    )
+    masks = bench.scanfit(
+        "predict", run.folder, *frame.query("split == 'test'")["image"], out="masks"
+    )
+    figures = run.figures("dice", "hd95", "surface_dice")
+    bench.note(
+        "hippocampus", cases=run.metrics["test"]["cases"], predict_seconds=masks.seconds, **figures
+    )
+
+
+def nnunet(bench):
+    table = bench.table("hippocampus.csv", bench.hippocampus())
+    shutil.rmtree(bench.work / "nnunet", ignore_errors=True)
+    found = bench.peer("nnunet_timed.py", table, bench.work / "nnunet", 180)
+    bench.note("hippocampus nnU-Net", **found.printed)
+
+
+def _pretrained(bench, name, data, time):
+    starts = {"none": "none"}
+    for method in ARMS[1:]:
+        run = bench.scanfit(
+            "pretrain", data, "--method", method, "--time", time, out=f"{name}-{method}"
+        )
+        bench.note(f"{name} {method}", seconds=run.seconds, **run.metrics["pretext"])
+        starts[method] = run.folder
+    return starts
+
+
+def _arms(bench, name, data, starts, share, draws, *options):
+    """Every arm has the same network, cases and number of steps."""
+    runs = {arm: [] for arm in starts}
+    for seed in range(draws):
+        for arm, init in starts.items():
+            settings = "--init", init, "--label-fraction", share, "--seed", seed, *options
+            runs[arm].append(
+                bench.scanfit("train", data, *settings, out=f"{name}-{arm}-{share}-{seed}")
+            )
+    return runs
+
+
+def _recipe(bench, text):
+    (bench.work / "arms.toml").write_text(text)
+    return "--recipe", bench.work / "arms.toml", "--no-report-images"
+
+
+def pretraining(bench):
+    table = bench.table("hippocampus.csv", bench.hippocampus())
+    starts = _pretrained(bench, "hippocampus", table, "2m")
+    for share, draws in ((0.02, bench.seeds), (0.1, 1), (1.0, 1)):
+        options = *_recipe(bench, "steps = 100"), "--mirror", "x"
+        runs = _arms(bench, "hippocampus", table, starts, share, draws, *options)
+        tables = {
+            arm: [pd.read_csv(run.folder / "predictions.csv") for run in runs[arm]] for arm in runs
+        }
+        dice = {
+            arm: np.mean([t[["dice_1", "dice_2"]].mean(axis=1) for t in tables[arm]], axis=0)
+            for arm in runs
+        }
+        for arm in runs:
+            gains = dice[arm] - dice["none"]
+            gain = estimate(
+                lambda w, gains=gains: {"": w @ gains / w.sum(1)},
+                tables[arm][0]["patient"].to_numpy(),
+            )
+            each = [run.metrics["test"]["dice"]["value"] for run in runs[arm]]
+            seconds = np.mean([run.seconds for run in runs[arm]])
+            bench.note("labels", arm=arm, share=share, dice=each, gain=gain[""], seconds=seconds)
+    plot(bench, "labels", "dice", "Dice")
+
+
+def pretraining_vessel(bench):
+    data = bench.data / "medmnist/vesselmnist3d.npz"
+    starts = _pretrained(bench, "vessel", data, "1m")
+    strides = json.loads((starts["masked"] / "run.json").read_text())["members"][0]["spec"][
+        "strides"
+    ]
+    for share in (0.02, 0.1, 1.0):
+        options = (
+            *_recipe(bench, f"steps = 80\nbatch_size = 12\nstrides = {strides}"),
+            "--mirror",
+            "none",
+        )
+        for arm, runs in _arms(bench, "vessel", data, starts, share, 1, *options).items():
+            figure = runs[0].metrics["test_all"]["auc"]
+            bench.note(
+                "vessel labels", arm=arm, share=share, auc=[figure["value"]], interval=figure
+            )
+    plot(bench, "vessel labels", "auc", "AUC")
+
+
+def plot(bench, name, metric, title):
+    from matplotlib.figure import Figure
+
+    rows = [
+        row
+        for row in map(json.loads, bench.results.read_text().splitlines())
+        if row["name"] == name
+    ]
+    figure = Figure(figsize=(4.2, 3), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel="Share of the labels", ylabel=title)
+    for arm in ARMS:
+        points = {row["share"]: np.mean(row[metric]) for row in rows if row["arm"] == arm}
+        axes.plot(list(points), list(points.values()), "o-", label=arm.replace("none", "scratch"))
+    axes.set_xticks([0.02, 0.1, 1], ["2%", "10%", "100%"])
+    axes.legend(frameon=False)
+    figure.savefig(bench.work / f"{name.replace(' ', '-')}.png", dpi=110)
+
+
+def large_ct(bench):
+    """Generated scans of 512×512×300: a body, and an organ 80 HU denser."""
+    rng, affine = np.random.default_rng(0), np.diag([0.8, 0.8, 1.0, 1])
+    x, y, z = (axis.astype(np.float32) for axis in np.ogrid[:512, :512, :300])
+    for number in range(5):
+        a, b, c = rng.uniform((180, 200, 100), (330, 310, 200)).tolist()
+        organ = (x - a) ** 2 + (y - b) ** 2 + (z - c) ** 2 < 60**2
+        image = rng.integers(0, 60, organ.shape, dtype=np.int16) + organ * np.int16(80)
+        image[((x - 256) ** 2 / 230**2 + (y - 256) ** 2 / 170**2 > 1)[..., 0]] = -1000
+        for folder, voxels in (("images", image), ("labels", organ.view(np.uint8))):
+            (bench.work / "ct" / folder).mkdir(parents=True, exist_ok=True)
+            nibabel.save(
+                nibabel.Nifti1Image(voxels, affine), bench.work / f"ct/{folder}/{number}.nii"
+            )
+    run = bench.scanfit("train", bench.work / "ct", "--time", "75s", out="ct-run")
+    masks = bench.scanfit("predict", run.folder, bench.work / "ct/images/0.nii", out="ct-masks")
+    bench.note("large CT", predict=[masks.seconds, masks.gigabytes], **run.figures("dice"))
+
+
+BENCHMARKS = [hippocampus, nnunet, pretraining, pretraining_vessel, large_ct]

@@ -1,0 +1,123 @@
+"""The knee and chest X-rays: `auto`, the two studies' recipes, and the search."""
+
+import json
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+from scanfit.stats.bootstrap import estimate, paired
+from scanfit.stats.classification import ClassOutcomes
+from scanfit.stats.summary import summarise
+
+
+def knee(bench):
+    run = bench.scanfit("train", bench.data / "knee", "--time", "10m", out="knee")
+    table = pd.read_csv(run.folder / "predictions.csv")
+    truth, chance = (
+        (table[["label"]] >= 2).to_numpy(),
+        table[["p_2", "p_3", "p_4"]].sum(axis=1).to_numpy()[:, None],
+    )
+    outcomes = ClassOutcomes("multilabel", ("2+",), 0, truth, chance, chance > 0.5)
+    arthritis = summarise(outcomes, table["patient"].to_numpy(), brief=True)["auc"]
+    bench.note(
+        "knee", grade_2_or_more=arthritis, **run.figures("accuracy", "kappa", cases="test_all")
+    )
+
+
+def _knee_sample(bench, train, test):
+    """Whole patients from each official split, with the validation split a fifth of `train`."""
+    frame, wanted = bench.knee(), {"train": train, "val": train // 5, "test": test}
+    order = frame.assign(key=frame["patient"].str[::-1]).sort_values("key").drop(columns="key")
+    return pd.concat(
+        [order[order["split"] == split].head(count) for split, count in wanted.items()]
+    )
+
+
+def knee_vgg16(bench):
+    table = bench.table("knee-sample.csv", _knee_sample(bench, 500, 300))
+    run = bench.scanfit("train", table, "--recipe", "vgg16", "--positive", "2,3,4", out="vgg16")
+    bench.note("knee vgg16, 500 images", **run.figures("auc", "accuracy"))
+
+
+def few_xrays(bench):
+    table = bench.table("knee-sample.csv", _knee_sample(bench, 500, 300))
+    run = bench.scanfit("train", table, "--positive", "2,3,4", "--time", "3m", out="few-knees")
+    bench.note("knee auto, 500 images", **run.figures("auc", "accuracy"))
+
+
+def few_chests(bench):
+    frame = bench.chest()
+    sample = pd.concat([frame.query("split == 'train'").head(500), frame.query("split == 'test'")])
+    table = bench.table("chest-sample.csv", sample)
+    run = bench.scanfit("train", table, "--positive", "Effusion", "--time", "3m", out="few-chests")
+    bench.note("effusion auto, 500 images", **run.figures("auc"))
+
+
+def chest(bench):
+    table = bench.table("chest.csv", bench.chest())
+    run = bench.scanfit("train", table, "--time", "5m", out="chest")
+    peer = bench.peer("frozen_densenet.py", table, bench.work / "frozen.csv")
+    ours, theirs = (
+        pd.read_csv(run.folder / "predictions.csv"),
+        pd.read_csv(bench.work / "frozen.csv"),
+    )
+    truth = ours["label"].str.get_dummies("|")[theirs.columns].to_numpy()
+    both = ours[[f"p_{name}" for name in theirs]].to_numpy(), theirs.to_numpy()
+
+    measures = [
+        ClassOutcomes("multilabel", tuple(theirs), 0, truth > 0, p, p > 0.5).measure_headline
+        for p in both
+    ]
+    gain = estimate(paired(*measures[::-1]), ours["patient"].to_numpy())["auc"]
+    frozen = {"frozen_auc": roc_auc_score(truth, theirs), "frozen_seconds": peer.seconds}
+    bench.note("chest", gain=gain, **frozen, **run.figures("auc", cases="test_all"))
+
+
+def chain(bench):
+    """ImageNet, then the findings of some patients, then effusion in other patients."""
+    frame = bench.chest().drop(columns="split")
+    first = bench.table("first.csv", frame[frame["patient"] % 7 == 0])
+    second = bench.table("second.csv", frame[frame["patient"] % 7 == 1])
+    options = "--recipe", "densenet-tb", "--size", 224, "--epochs", 2
+    findings = bench.scanfit("train", first, *options, "--test-fraction", 0, out="findings")
+    run = bench.scanfit(
+        "train", second, *options, "--init", findings.folder, "--positive", "Effusion", out="chain"
+    )
+    bench.note(
+        "chain",
+        first_seconds=findings.seconds,
+        cases=run.metrics["test"]["cases"],
+        **run.figures("auc"),
+    )
+
+
+def grid(bench):
+    """The study's fine-tuning grid, on a smaller network and smaller images."""
+    table = bench.table("grid.csv", _knee_sample(bench, 200, 0))
+    options = (
+        "--recipe",
+        "densenet-tb",
+        "--model",
+        "mobilenetv3_large_100",
+        "--size",
+        64,
+        "--positive",
+        "2,3,4",
+        "--epochs",
+        9,
+    )
+    cells = "--lr", "1e-4,1e-5,5e-6,1e-6", "--batch-size", "4,8,16"
+    for name, flag in (("pruned", "--prune"), ("every cell", "--no-prune")):
+        run = bench.scanfit("search", table, *options, *cells, flag, out="grid")
+        bench.note("grid", kind=name, seconds=run.seconds, best=run.metrics["search"][:3])
+    best = json.loads((run.folder / "run.json").read_text())["recipe"]
+    cell = "--lr", best["lr"], "--batch-size", best["batch_size"]
+    again = [
+        bench.scanfit("train", table, *options, *cell, "--seed", s, out=f"seed-{s}") for s in (1, 2)
+    ]
+    losses = [np.min(pd.read_csv(run.folder / "history.csv")["val_loss"]) for run in again]
+    bench.note("grid", kind="the best cell with other seeds", losses=losses)
+
+
+BENCHMARKS = [knee, knee_vgg16, few_xrays, few_chests, chest, chain, grid]

@@ -1,0 +1,31 @@
+import numpy as np
+import torch
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+
+from scanfit.engine.probe import _left_out_errors, fit_probe
+
+
+def test_closed_form_equals_refitting_without_each_group():
+    rng = np.random.default_rng(0)
+    x, y, groups = rng.normal(size=(40, 60)), rng.normal(size=(40, 2)), rng.integers(15, size=40)
+    inverse = torch.from_numpy(np.linalg.inv(x @ x.T + 3 * np.eye(40)))
+    expected = cross_val_predict(
+        Ridge(3, fit_intercept=False), x, y, groups=groups, cv=LeaveOneGroupOut()
+    )
+    np.testing.assert_allclose(
+        y - _left_out_errors(inverse, inverse @ torch.from_numpy(y), groups).numpy(), expected
+    )
+
+
+def test_held_out_scores_do_not_profit_from_a_patients_other_images():
+    rng = np.random.default_rng(0)
+    patients = np.arange(150).repeat(2)
+    features, labels = (
+        rng.normal(size=(150, 400)).astype("f4")[patients],
+        rng.integers(2, size=150)[patients],
+    )
+    probe = fit_probe(features, [100] * 4, np.eye(2, dtype=bool)[labels], patients, False)
+    assert roc_auc_score(labels, np.diff(probe.held_out)) < 0.65
+    assert roc_auc_score(labels, np.diff(features @ probe.weight + probe.bias)) > 0.9

@@ -1,0 +1,74 @@
+"""Export and saliency, for scratch, tuned, frozen and combined models."""
+
+import made
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import scanfit
+
+IMAGES = np.stack([made.picture(900 + n, lesion=True, at=(4, 20)) for n in range(3)])
+
+
+def onnx_outputs(run, path, images):
+    scanfit.export(run, out=path)
+    return onnxruntime.InferenceSession(path).run(None, {"image": images[:, None].astype("f4")})
+
+
+def assert_exports(run, path, images=IMAGES):
+    chances, said = onnx_outputs(run, path, images)
+    model = scanfit.load(run, precision="fp32")
+    ours = model.predict(images)
+    np.testing.assert_allclose(chances, ours.filter(like="p_"), atol=1e-4)
+    assert model.named(said) == list(ours["prediction"])
+
+
+def on_the_lesion(maps):
+    """The lesion and its rim cover a ninth of the picture."""
+    return np.mean([heat[2:14, 18:30].sum() / heat.sum() for heat in maps])
+
+
+def test_export_names_no_file(run, tmp_path):
+    assert_exports(run, tmp_path / "m.onnx")
+    for file in tmp_path.iterdir():
+        assert not any(word in file.read_bytes() for word in (b".png", b".py", b"pictures"))
+
+
+def test_auto_exports_and_explains_its_combined_model(pictures, tmp_path):
+    run = scanfit.train(
+        pictures, out=tmp_path / "run", epochs=2, size=42, label_fraction=0.5, report_images=False
+    )
+    assert len(scanfit.load(run).members) > 1
+    assert run.metrics["test"]["auc"]["value"] > 0.95
+    assert_exports(run, tmp_path / "m.onnx")
+    assert on_the_lesion(scanfit.explain(run, IMAGES)) > 0.2
+
+
+@pytest.mark.parametrize(
+    ("recipe", "size"), [("small-cnn", 28), ("medmnist-resnet", 32), ("densenet-tb", 32)]
+)
+def test_named_recipes_export(pictures, tmp_path, recipe, size):
+    run = scanfit.train(
+        pictures, out=tmp_path / "run", recipe=recipe, size=size, label_fraction=0.1, **made.QUICK
+    )
+    assert_exports(run, tmp_path / "m.onnx", IMAGES[:, :size, :size])
+
+
+def test_masks_export(mask_run, tmp_path):
+    model = scanfit.load(mask_run, precision="fp32")
+    patch = made.volume(5)[0][*map(slice, model.members[0].spec.shape)]
+    model.members[0].views = ()
+    _, masks = onnx_outputs(mask_run, tmp_path / "m.onnx", patch[None])
+    assert (masks[0] == model.predict(patch)[0]).mean() > 0.9999
+
+
+def test_saliency_lands_on_the_lesion_and_depends_on_the_weights(run, tmp_path):
+    model = scanfit.load(run)
+    maps = scanfit.explain(model, IMAGES, out=tmp_path)
+    assert on_the_lesion(maps) > 0.3
+    assert len(list(tmp_path.glob("*.png"))) == 3
+    torch.manual_seed(0)
+    for parameter in model.members[0].parameters():
+        parameter.normal_(0, 0.05)
+    assert on_the_lesion(scanfit.explain(model, IMAGES)) < on_the_lesion(maps) - 0.03

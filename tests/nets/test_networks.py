@@ -1,0 +1,69 @@
+import itertools
+
+import pytest
+import torch
+from torch import nn
+
+import scanfit
+from scanfit.auto.architecture import network_spec
+from scanfit.device import Device
+from scanfit.nets.build import build
+from scanfit.nets.encoders import ENCODERS
+from scanfit.nets.unet import DenseUpsampling
+from scanfit.recipe.recipe import Recipe
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "parameters"),
+    [
+        ("small-cnn", {}, 234_034),
+        ("small-cnn", {"channels": 3, "classes": 9}, 235_225),
+        ("densenet-tb", {"size": 64}, 7_216_513),
+        ("medmnist-resnet", {"channels": 3, "classes": 10}, 11_173_962),
+    ],
+)
+def test_published_parameter_counts(model, options, parameters):
+    found = scanfit.summary(model, **options)
+    assert found.parameters == parameters == sum(layer.parameters for layer in found.layers)
+
+
+def test_vgg16_layer_by_layer():
+    found = scanfit.summary("vgg16")
+    first = found.layers[0]
+    assert (found.parameters, found.multiply_adds) == (134_268_738, 15_466_176_512)
+    assert (first.shape, first.parameters, first.multiply_adds) == (
+        (64, 224, 224),
+        1792,
+        224 * 224 * 64 * 27,
+    )
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize("shape", [(18, 13), (9, 16, 5)])
+def test_every_encoder_classifies_and_segments_any_shape(name, shape):
+    images = torch.rand(2, 2, *shape)
+    for role, expected in (("classify", (2, 3)), ("segment", (2, 3, *shape))):
+        recipe = Recipe(model=name, upsample="dense" if name == "light" else "transposed")
+        assert build(network_spec(recipe, role, 2, 3, shape))(images).shape == expected
+
+
+def test_dense_upsampling_is_a_pixel_shuffle():
+    layer, maps = DenseUpsampling(3, 5, (2, 2)), torch.rand(2, 3, 4, 6)
+    torch.testing.assert_close(layer(maps), nn.functional.pixel_shuffle(layer.conv(maps), 2))
+
+
+@pytest.mark.parametrize(("dims", "stride"), [(2, 1), (2, 2), (3, 1), (3, 2)])
+def test_bf16_weight_gradients_match_fp32_on_tiny_maps(dims, stride):
+    """On a CPU without bf16 this runs emulated, and so only shows that the guard is in place."""
+    device = Device(torch.device("cpu"), bf16=True)
+    convolution = device.place(getattr(nn, f"Conv{dims}d")(16, 32, 3, stride, 1))
+    for shape in itertools.product((1, 2, 3, 5), repeat=dims):
+        maps = torch.randn(4, 16, *shape)
+        (exact,) = torch.autograd.grad(convolution(maps).square().sum(), convolution.weight)
+        with device.precision():
+            outputs = convolution(maps)
+        (fast,) = torch.autograd.grad(outputs.float().square().sum(), convolution.weight)
+        assert (fast - exact).norm() < 0.03 * exact.norm(), shape
+        assert outputs.dtype == (
+            torch.float32 if min(*shape, *outputs.shape[2:]) <= 2 else torch.bfloat16
+        )
