@@ -1,5 +1,6 @@
 """Several processes under `torchrun`. With one process, each of these does nothing."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,9 @@ def joined(device: torch.device) -> Iterator[None]:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(backend, timeout=timedelta(hours=6))  # the first reading may be long
     yield
+    # A network that outlives the group keeps gloo's threads running, and they abort at exit.
+    gathered(None)
+    gc.collect()
     dist.destroy_process_group()
 
 

@@ -31,10 +31,10 @@ class Trunk:
 _MOBILE = "mobilenetv3_large_100.ra_in1k"
 _EARLY = ("conv_stem", "bn1", "blocks.0", "blocks.1")
 
-DENSENET = Trunk("densenet121.tv_in1k", 24, 0.65, taps=(2, 3, 4))
-DINO = Trunk("vit_small_patch14_dinov2.lvd142m", 12.5, 0.8, taps=(5, 8, 11))
-CONVNEXT = Trunk("convnext_tiny.fb_in22k", 16, 0.8, taps=(1, 2, 3))
-MOBILENET = Trunk(_MOBILE, 140, 0.4, taps=(2, 3, 4))
+DENSENET = Trunk("densenet121.tv_in1k", 24, 0.65, taps=(1, 2, 3, 4))
+DINO = Trunk("vit_small_patch14_dinov2.lvd142m", 12.5, 0.8, taps=(2, 5, 8, 11))
+CONVNEXT = Trunk("convnext_tiny.fb_in22k", 16, 0.8, taps=(0, 1, 2, 3))
+MOBILENET = Trunk(_MOBILE, 140, 0.4, taps=(1, 2, 3, 4))
 TUNED = (
     Trunk(CONVNEXT.name, 4.5, 0.8, lr=2e-4),
     Trunk("efficientnet_b0.ra_in1k", 25, 0.4, frozen_layers=_EARLY),

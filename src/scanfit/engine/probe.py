@@ -14,7 +14,7 @@ from torch import Tensor
 from scanfit.stats.calibration import calibrate
 
 #: The weights of `Classifier.pooled`'s views, in each of the mixes that are tried.
-_MIXES = ((1, 1, 0, 0), (1, 1, 1, 0), (1, 1, 1, 3))
+_MIXES = ((1, 0, 0, 0), (1, 1, 0, 0), (1, 1, 1, 0), (1, 1, 1, 3))
 _PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30)
 _ROWS_TO_CHOOSE_BY = 1200
 
@@ -35,6 +35,7 @@ def fit_probe(
     groups: np.ndarray,
     independent: bool,
 ) -> Probe:
+    """`widths` divides the features into blocks, which count equally whatever their width."""
     x, y = torch.from_numpy(features), torch.from_numpy(truth).float()
     mean, spread = x.mean(dim=0), x.std(dim=0)
     spread += 0.05 * spread.median() + 1e-6  # a feature that barely varies stays small
@@ -43,9 +44,8 @@ def fit_probe(
     some = some[:_ROWS_TO_CHOOSE_BY]
     mix, penalty = _choose(x[some].split(widths, dim=1), (y - prior)[some], groups[some])
 
-    scale = torch.cat(
-        [torch.full((n,), (w / n / sum(mix)) ** 0.5) for w, n in zip(mix, widths, strict=True)]
-    )
+    shares = np.repeat(mix, len(widths) // len(mix)) / sum(mix) * len(mix) / len(widths)
+    scale = torch.from_numpy(np.sqrt(shares / widths).repeat(widths)).float()
     x = x.mul_(scale)[:, scale > 0]
     gram = x @ x.T + 1  # the constant is the intercept
     gram.diagonal().add_(penalty)
@@ -73,9 +73,10 @@ def fit_probe(
 def _choose(
     views: tuple[Tensor, ...], y: Tensor, groups: np.ndarray
 ) -> tuple[tuple[int, ...], float]:
-    grams, errors = [view @ view.T / view.shape[1] for view in views], {}
+    grams = torch.stack([view @ view.T / view.shape[1] for view in views])
+    grams, errors = grams.unflatten(0, (len(_MIXES[0]), -1)).mean(dim=1), {}
     for mix in _MIXES:
-        gram = torch.stack([w * gram for w, gram in zip(mix, grams, strict=True)]).sum(0) / sum(mix)
+        gram = torch.tensordot(torch.tensor(mix) / sum(mix), grams, dims=1)
         values, vectors = torch.linalg.eigh(gram + 1)
         for penalty in _PENALTIES:
             inverse = (vectors / (values + penalty)) @ vectors.T

@@ -57,8 +57,8 @@ class Classifier(nn.Module):
         return in_fp32(self.head, self.features(images))
 
     def pooled(self, images: Tensor) -> list[Tensor]:
-        """Four views of the tapped blocks: their means (with any class tokens), their maxima, the
-        means of their centres, and their left halves less their right halves."""
+        """Four views of each tapped block, view by view: its mean (with any class token), its
+        maximum, the mean of its centre, and its left half less its right half."""
         has_token = hasattr(self.trunk, "cls_token")
         outputs = self.trunk.forward_intermediates(
             self._normalised(images),
@@ -74,7 +74,7 @@ class Classifier(nn.Module):
             means = torch.cat([maps.mean((2, 3)), *tokens], dim=1)
             across = maps[..., :half].mean((2, 3)) - maps[..., -half:].mean((2, 3))
             views.append([means, maps.amax((2, 3)), maps[..., middle, middle].mean((2, 3)), across])
-        return [torch.cat(blocks, dim=1) for blocks in zip(*views, strict=True)]
+        return [block for blocks in zip(*views, strict=True) for block in blocks]
 
     def _normalised(self, images: Tensor) -> Tensor:
         return channels_last((resized(images, self.spec.shape) - self.mean) / self.std)
