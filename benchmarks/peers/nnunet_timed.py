@@ -66,7 +66,7 @@ def dice(one, other):
 def main(table, work, seconds):
     for folder in ("raw", "preprocessed", "results"):
         os.environ[f"nnUNet_{folder}"] = str(work / folder)
-    os.environ["nnUNet_n_proc_DA"] = "1"
+    os.environ.update(nnUNet_n_proc_DA="1")
     raw, masks = work / "raw" / NAME, work / "masks"
     lay_out(list(csv.DictReader(table.read_text().splitlines())), raw)
     command("nnUNetv2_plan_and_preprocess", "-d", 1, "-c", "3d_fullres", "-np", 2, "-npfp", 2)

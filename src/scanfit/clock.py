@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from scanfit.errors import ScanfitError
@@ -13,41 +13,51 @@ from scanfit.progress import duration
 
 @dataclass
 class Clock:
-    """`budget` is in seconds, and infinite where the user set none."""
+    """`budget` is in seconds. `limit` is the user's `--time`; only that is a reason to refuse."""
 
     #: Set by the command line, so that the time spent on imports counts.
     process_started: ClassVar[float | None] = None
+    _paused: ClassVar[float] = 0.0
 
     budget: float = math.inf
-    started: float = field(default_factory=lambda: Clock.process_started or time.monotonic())
+    limit: float = math.inf
+    started: float = field(default_factory=lambda: Clock.process_started or Clock.now())
+
+    @staticmethod
+    def now() -> float:
+        return time.monotonic() - Clock._paused
+
+    @staticmethod
+    @contextmanager
+    def paused() -> Iterator[None]:
+        """Stops every clock, for a first download."""
+        before = time.monotonic()
+        yield
+        Clock._paused += time.monotonic() - before
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self.started
+        return self.now() - self.started
 
     @property
     def left(self) -> float:
         return self.budget - self.elapsed
 
-    def part(self, seconds: float) -> "Clock":
-        """A clock for one stage, starting now."""
-        return Clock(seconds, time.monotonic())
+    def less(self, seconds: float) -> "Clock":
+        return replace(self, budget=self.budget - seconds)
+
+    def part(self, share: float) -> "Clock":
+        """A clock with that share of what is left."""
+        return replace(self, budget=self.elapsed + self.left * share)
 
     def require(self, seconds: float, purpose: str) -> None:
-        """Refuse now if `seconds` more would overrun the budget."""
-        if seconds > self.left:
-            raise too_little_time(self.budget, self.elapsed + seconds, purpose)
+        """Refuse now if `seconds` more would overrun the user's limit."""
+        if self.elapsed + seconds > self.limit:
+            raise self.too_short(seconds, purpose)
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """For a first download, which doesn't count."""
-        before = time.monotonic()
-        yield
-        self.started += time.monotonic() - before
-
-
-def too_little_time(budget: float, needed: float, purpose: str) -> ScanfitError:
-    return ScanfitError(
-        f"--time of {duration(budget)} is too short {purpose}. "
-        f"Give at least --time {math.ceil(1.2 * needed + 5)}s."
-    )
+    def too_short(self, seconds: float, purpose: str) -> ScanfitError:
+        needed = math.ceil(1.2 * (self.elapsed + seconds) + 5)
+        return ScanfitError(
+            f"--time of {duration(self.limit)} is too short {purpose}. "
+            f"Give at least --time {needed}s."
+        )

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from scanfit.errors import ScanfitError
+
 Value = TypeVar("Value")
 
 
@@ -42,6 +44,12 @@ def gathered(value: Value) -> list[Value]:
     values: list[Any] = [None] * count()
     dist.all_gather_object(values, value)
     return values
+
+
+def require_equal(resumed: int) -> None:
+    """Ranks that go on from different points would wait for each other for ever."""
+    if len(set(gathered(resumed))) > 1:
+        raise ScanfitError("The machines see different checkpoints. Put --out on shared storage.")
 
 
 def agreed(number: float) -> float:

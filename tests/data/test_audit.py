@@ -4,14 +4,11 @@ import shutil
 import made
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from PIL import Image, ImageEnhance
 
 import scanfit
 from scanfit.data.mirror import safe_axes
-
-
-def kinds(found):
-    return [finding.kind for finding in found.findings]
 
 
 def test_clean_data_has_no_findings(pictures):
@@ -100,3 +97,26 @@ def test_masks_are_not_mirrored_along_an_axis_that_tells_them_apart(tmp_path):
 def test_breastmnist_leaks(real_data):
     study = made.study(real_data / "medmnist/breastmnist.npz")
     assert study.leaking[study.splits.rows("test")].sum() >= 38
+
+
+def test_files_with_one_detached_header_are_not_copies(tmp_path):
+    for number in range(4):
+        (tmp_path / f"{number % 2}/{number}").mkdir(parents=True)
+        image = sitk.GetImageFromArray(made.volume(number)[0])
+        sitk.WriteImage(image, tmp_path / f"{number % 2}/{number}/image.mhd")
+    assert len(set(made.study(tmp_path).copies)) == 4
+
+
+def test_a_damaged_end_slice_is_named(tmp_path):
+    made.series(tmp_path, made.volume(0)[0].astype(np.uint16))
+    (tmp_path / "last.dcm").touch()
+    assert "last.dcm" in scanfit.check(tmp_path).findings[0].files[0]
+
+
+def test_jpeg_masks_have_two_values(tmp_path):
+    mask = np.zeros((32, 32), np.uint8)
+    mask[5:17, 9:20] = 255
+    for number in range(3):
+        made.save(tmp_path / f"images/{number}.jpg", made.picture(number))
+        made.save(tmp_path / f"masks/{number}.jpg", mask)
+    np.testing.assert_array_equal(made.study(tmp_path).survey.mask(0), mask)

@@ -55,7 +55,8 @@ def test_tuberculosis_sets_as_they_unpack_and_flat(tmp_path):
 
 def test_nih_as_it_unpacks(tmp_path):
     files(tmp_path, "images_001/images/a.png", "images_002/images/b.png")
-    rows = "Image Index,Finding Labels,Patient ID\na.png,Mass|Edema,1\nb.png,No Finding,2\nc.png,Mass,3"
+    rows = "Image Index,Finding Labels,Patient ID\n"
+    rows += "a.png,Mass|Edema,1\nb.png,No Finding,2\nc.png,Mass,3"
     (tmp_path / "Data_Entry_2017_v2020.csv").write_text(rows)
     (tmp_path / "train_val_list.txt").write_text("a.png\nc.png\n")
     (tmp_path / "test_list.txt").write_text("b.png\n")
@@ -94,6 +95,9 @@ def test_decathlon_and_nnunet_folders(tmp_path, labels, structures):
         (["benign", "malignant"], (), "malignant"),
         (["no_tumor", "glioma"], (), "glioma"),
         (["normal", "nodule"], (), "nodule"),
+        (["notumor", "glioma"], (), "glioma"),
+        (["Parasitized", "Uninfected"], (), "Parasitized"),
+        (["benign", "normal"], (), "benign"),
         (["10", "9"], (), "10"),
         (["cat", "dog"], ("cat",), "cat"),
         (["0", "1", "2", "3", "4"], ("2", "3", "4"), "2+3+4"),
@@ -151,3 +155,25 @@ def test_download_is_checked(tmp_path, monkeypatch):
             assert len(find(["medmnist:breastmnist_64"]).cases) == 3
         finally:
             server.shutdown()
+
+
+def test_a_table_in_the_folder_beats_the_folders_names(tmp_path):
+    made.table(tmp_path, ["part1/a.png,x,1", "part2/b.png,x,1"], "image,label,patient")
+    (tmp_path / "notes.csv").write_text("day,note\n1,none")
+    assert [(case.labels, case.patient) for case in find([tmp_path]).cases] == [(("x",), "1")] * 2
+
+
+def test_numbered_volumes_are_not_channels(tmp_path):
+    for name in ("a/vol_0000.nii", "a/vol_0001.nii", "b/vol_0000.nii", "b/vol_0001.nii"):
+        made.nifti(tmp_path / name, made.volume(0)[0])
+    assert len(find([tmp_path]).cases) == 4
+
+
+def test_pretraining_sees_the_splits_of_a_mask_layout(tmp_path):
+    files(tmp_path, "images/train/a_0000.png", "images/test/b.png")
+    files(tmp_path, "masks/train/a_0000_mask.png", "masks/test/b.png")
+    for labelled in (True, False):
+        assert [case.split for case in find([tmp_path], labelled=labelled).cases] == [
+            "test",
+            "train",
+        ]

@@ -135,9 +135,9 @@ def test_frames_of_one_file_make_a_volume(tmp_path):
 
 def test_channels_come_from_a_fourth_axis_or_from_numbered_files(tmp_path):
     voxels = np.random.default_rng(0).random((4, 5, 6, 2), dtype=np.float32)
-    for channel in range(2):
-        made.nifti(tmp_path / "apart" / f"a_000{channel}.nii.gz", voxels[..., channel])
-    (case,) = find([tmp_path / "apart"], labelled=False).cases
+    for name in ("a_0000", "a_0001", "b_0000", "b_0001"):
+        made.nifti(tmp_path / "apart" / f"{name}.nii.gz", voxels[..., int(name[-1])])
+    case, _ = find([tmp_path / "apart"], labelled=False).cases
     for scan in (read_image(case.image), made.read(made.nifti(tmp_path / "a.nii", voxels))):
         np.testing.assert_array_equal(scan.pixels, np.moveaxis(voxels, -1, 0))
 

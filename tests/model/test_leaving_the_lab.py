@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import scanfit
+from scanfit.auto import pretrained
 
 IMAGES = np.stack([made.picture(900 + n, lesion=True, at=(4, 20)) for n in range(3)])
 
@@ -35,11 +36,16 @@ def test_export_names_no_file(run, tmp_path):
         assert not any(word in file.read_bytes() for word in (b".png", b".py", b"pictures"))
 
 
-def test_auto_exports_and_explains_its_combined_model(pictures, tmp_path):
-    run = scanfit.train(
-        pictures, out=tmp_path / "run", epochs=2, size=42, label_fraction=0.5, report_images=False
+def test_auto_exports_and_explains_its_combined_model(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr("scanfit.auto.learn._ENOUGH_VAL_ROWS", 0)
+    monkeypatch.setattr(pretrained, "TUNED", pretrained.TUNED[-1:])
+    monkeypatch.setattr(
+        pretrained,
+        "frozen_choices",
+        lambda *_: [[pretrained.DINO.at(56), pretrained.MOBILENET.at(64)]],
     )
-    assert len(scanfit.load(run).members) > 1
+    run = scanfit.train(pictures, out=tmp_path / "run", epochs=3, size=64, label_fraction=0.5)
+    assert {bool(member.spec.taps) for member in scanfit.load(run).members} == {True, False}
     assert run.metrics["test"]["auc"]["value"] > 0.95
     assert_exports(run, tmp_path / "m.onnx")
     assert on_the_lesion(scanfit.explain(run, IMAGES)) > 0.2
@@ -58,7 +64,6 @@ def test_named_recipes_export(pictures, tmp_path, recipe, size):
 def test_masks_export(mask_run, tmp_path):
     model = scanfit.load(mask_run, precision="fp32")
     patch = made.volume(5)[0][*map(slice, model.members[0].spec.shape)]
-    model.members[0].views = ()
     _, masks = onnx_outputs(mask_run, tmp_path / "m.onnx", patch[None])
     assert (masks[0] == model.predict(patch)[0]).mean() > 0.9999
 

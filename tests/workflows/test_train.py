@@ -49,7 +49,7 @@ def test_a_finished_run_is_not_overwritten(run, pictures):
     for attempt in (scanfit.train, scanfit.pretrain):
         with pytest.raises(ScanfitError, match="finished run"):
             attempt(pictures, out=run, epochs=1)
-    with pytest.raises(ScanfitError, match="holds a run"):
+    with pytest.raises(ScanfitError, match="finished run"):
         scanfit.evaluate(run, pictures, out=run)
     with pytest.raises(ScanfitError, match="not from `scanfit predict`"):
         scanfit.predict(run, pictures, out=run.folder / "predictions.csv")
@@ -222,3 +222,13 @@ def test_compare_gives_the_paired_difference(run, pictures, tmp_path):
     assert row["difference"] == pytest.approx(expected)
     assert row["low"] <= expected <= row["high"]
     assert not scanfit.compare(run, run)[["difference", "low", "high"]].any(axis=None)
+
+
+def test_evaluate_knows_a_training_patients_new_image(tmp_path):
+    table = made.table(
+        tmp_path, [f"{n}.png,{n % 2},{100000 + n}" for n in range(30)], "image,label,patient"
+    )
+    frame = pd.read_csv(table, dtype=str).assign(image=lambda t: str(tmp_path) + "/" + t["image"])
+    run = scanfit.train(frame[:20], out=tmp_path / "run", test_fraction=0, **made.QUICK)
+    later = frame[20:].assign(patient=["100003", *frame["patient"][21:]])
+    assert scanfit.evaluate(run, later, out=tmp_path / "out").metrics["leaking_cases"] == 1

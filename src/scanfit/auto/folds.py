@@ -1,12 +1,13 @@
 """Training several times: for cross-validation, and without each site in turn."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from scanfit.auto.assess import assess, model_logits
-from scanfit.auto.learn import Learnt, decide, learn
+from scanfit.auto.learn import Learnt, decide, learn, prediction_seconds
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
 from scanfit.data.study import Study
@@ -25,13 +26,9 @@ class Turns:
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def learn(self, trainer: Trainer, study: Study, name: str, later: np.ndarray) -> Learnt:
-        clock = replace(self.clock, budget=self.clock.budget - self.reserve)
-        if trainer.plan.budget and trainer.plan.network and self.left > 1:
-            for spec in trainer.plan.probes:  # every fit shares these, so none should pay alone
-                trainer.features(spec).of(
-                    study.splits.rows("train", "val")[: trainer.plan.probe_rows], clock
-                )
-            clock = replace(clock, budget=clock.elapsed + clock.left / self.left)
+        clock = self.clock.less(self.reserve)
+        if trainer.plan.budget and trainer.plan.network:
+            clock = clock.part(1 / self.left)
         self.left -= 1
         learnt = learn(trainer, study, name, clock, later)
         self.history += [{"fit": name} | row for row in learnt.history]
@@ -61,6 +58,9 @@ def cross_validate(
             logits.append(model_logits(trainer, model, held))
             outcomes.append(model.outcomes(logits[-1], study.truth[held]))
         models.append(model)
+        if turns.clock.budget < math.inf:  # this fold's networks predict the test split at the end
+            tuned = [member for member in model.members if member.spec not in trainer.frozen]
+            turns.reserve += sum(prediction_seconds(trainer, study, m, test) for m in tuned)
     rows, ensemble = np.concatenate(folds), replace(models[0], members=_merged(trainer, models))
     if logits:
         ensemble.decision = decide(
@@ -73,7 +73,7 @@ def cross_validate(
 
 
 def _merged(trainer: Trainer, models: list[Model]) -> list[Member]:
-    """Linear heads on one frozen trunk become their average, so the trunk runs and is stored once."""
+    """Linear heads on one frozen trunk are averaged, so that it runs and is stored once."""
     kinds: dict[object, list[Member]] = {}
     for member in (member for model in models for member in model.members):
         linear = member.spec in trainer.frozen and not member.spec.hidden

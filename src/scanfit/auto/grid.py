@@ -75,8 +75,8 @@ class Grid:
             storage=storage, study_name="scanfit", load_if_exists=True
         )
 
-    def run(self, prune: bool, clock: Clock) -> list[dict[str, Any]]:
-        """A row per cell, best first. `clock` has the time for training alone."""
+    def run(self, prune: bool, clock: Clock, overhead: float) -> list[dict[str, Any]]:
+        """A row per cell, best first. Each leg takes `overhead` seconds beside its training."""
         alive, plan, start = list(range(len(self.cells))), legs(len(self.cells), prune), 0.0
         for leg, (share, count) in enumerate(plan):
             alive = sorted(alive, key=lambda cell: self._losses(start).get(cell, 0))[:count]
@@ -85,11 +85,12 @@ class Grid:
                     try:
                         with self.lock(f"cell-{cell}").acquire(blocking=waits):
                             if cell not in (done := self._losses(share)):
-                                left = cost([(share, count - len(done)), *plan[leg + 1 :]], start)
+                                rest = [(share, count - len(done)), *plan[leg + 1 :]]
+                                free = clock.less(overhead * sum(cells for _, cells in rest))
                                 self._leg(
                                     cell,
                                     share,
-                                    clock.part(clock.left / left)
+                                    free.part(1 / cost(rest, start))
                                     if self.trainer.plan.budget
                                     else clock,
                                 )
@@ -115,8 +116,11 @@ class Grid:
     def trained(self, cell: int, clock: Clock, until: float = 1.0) -> tuple[Member, State]:
         """The cell's network at its lowest validation loss, trained on from its checkpoint."""
         recipe = replace(self.cells[cell], keep="loss")
-        member, name = self.trainer.member(recipe), f"lr {recipe.lr:g}, batch {recipe.batch_size}"
+        member, name = self.trainer.member(recipe), self._name(cell)
         return member, self.trainer.train(member, self.study, name, recipe, clock, until)
+
+    def _name(self, cell: int) -> str:
+        return f"lr {self.cells[cell].lr:g}, batch {self.cells[cell].batch_size}"
 
     def _leg(self, cell: int, share: float, clock: Clock) -> None:
         try:
@@ -132,9 +136,7 @@ class Grid:
         self.trials.add_trial(
             optuna.create_trial(value=loss, params=params, distributions=choices, user_attrs=notes)
         )
-        say(
-            f"  lr {params['lr']:g}, batch {params['batch_size']}: loss {loss:.4f} after {share:.0%}"
-        )
+        say(f"  {self._name(cell)}: loss {loss:.4f} after {share:.0%}")
 
     def _losses(self, share: float) -> dict[int, float]:
         trials = [trial for trial in self.trials.trials if trial.user_attrs["share"] == share]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from scanfit import ranks
 from scanfit.device import Device, channels_last
 
 Function = Callable[[Tensor], Tensor]
@@ -37,7 +38,10 @@ def measured(device: Device) -> Slowness:
     )
     matrices = seconds(device.place(dense).eval(), (batch, 384, 12, 12), device, repeats=4)
     memory = seconds(device.place(thin).eval(), (batch, 24, 56, 56), device, repeats=4)
-    return Slowness(matrices / batch / 2.0e-3, memory / batch / 1.0e-3)
+    images = batch * ranks.count()
+    return Slowness(
+        ranks.agreed(matrices) / images / 1.82e-3, ranks.agreed(memory) / images / 0.63e-3
+    )
 
 
 def seconds(function: Function, shape: tuple[int, ...], device: Device, repeats: int = 2) -> float:

@@ -1,6 +1,7 @@
 """Carrying out the plan: fit the members, then combine and calibrate them on held-out cases."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +25,9 @@ from scanfit.stats.thresholds import choose_threshold
 
 #: A member with less weight than this costs more at prediction than it gives.
 _LEAST_WEIGHT = 0.08
-_MOST_VAL_ROWS = 2000
+#: On fewer cases, a tuned network must be clearly the better one to be kept: with it, calibration
+#: and thresholds rest on those cases alone, instead of on all the frozen heads' out-of-fold ones.
+_ENOUGH_VAL_ROWS, _MOST_VAL_ROWS = 100, 2000
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,9 @@ def learn(trainer: Trainer, study: Study, name: str, clock: Clock, later: np.nda
     plan, val = trainer.plan, study.splits.rows("val")
     if plan.recipe.name == "auto" and len(val) > _MOST_VAL_ROWS:
         val = np.sort(np.random.default_rng(0).permutation(val)[:_MOST_VAL_ROWS])
-    rows, members, held_out, owed = val, [], [], 0.0
+    members: list[Member] = []
+    held_out: list[np.ndarray] = []
+    rows, owed = val, 0.0
     if plan.probes:
         train = np.random.default_rng(study.dealer.seed).permutation(study.splits.rows("train"))
         val = val if plan.network else val[:: math.ceil(len(val) / plan.probe_rows * 4) or 1]
@@ -54,7 +59,9 @@ def learn(trainer: Trainer, study: Study, name: str, clock: Clock, later: np.nda
             else 0
         )
         new = len(np.setdiff1d(np.union1d(rows, later), list(trainer.features(spec).known)))
-        if members and ranks.agreed(owed + each * new > clock.left):
+        if not members:
+            clock.require(0.85 * each * new, f"to run {spec.name} on each image")
+        elif ranks.agreed(owed + each * new + 1 > clock.left):
             warn(f"Leaving out {spec.name}: this machine is slower than it first seemed.")
             continue
         member, logits = _probe(trainer, study, spec, rows, clock if not members else Clock())
@@ -65,14 +72,14 @@ def learn(trainer: Trainer, study: Study, name: str, clock: Clock, later: np.nda
     history: list[dict[str, float]] = []
     if plan.network:
         tuned = trainer.member(plan.recipe)
-        owed += (
-            prediction_seconds(trainer, study, tuned, np.union1d(val, later)) if plan.budget else 0
-        )
-        if plan.budget and not members:
-            clock.require(owed, "to predict the validation and test cases")
-        history = trainer.train(
-            tuned, study, name, plan.recipe, replace(clock, budget=clock.budget - owed)
-        ).history
+        if clock.budget < math.inf:
+            passes = [val, later, val if plan.recipe.keep != "last" else val[:0]]
+            owed += prediction_seconds(trainer, study, tuned, np.concatenate(passes))
+            if plan.recipe.frozen:
+                trainer.share_features(study, clock)
+            if not members:
+                clock.require(owed + 1, "to train and then predict the held-out cases")
+        history = trainer.train(tuned, study, name, plan.recipe, clock.less(owed)).history
         if not members:
             return finish(trainer, study, [tuned], val, None, history)
         if len(val):
@@ -80,7 +87,7 @@ def learn(trainer: Trainer, study: Study, name: str, clock: Clock, later: np.nda
             both = [held_out[0][at_val], logits_of(trainer, tuned, val)]
             weights = blend(both, study.truth[val], _independent(study))
             say(f"  fine-tuned {tuned.spec.name}: weight {weights[1]:.2f}, on {len(val)} cases")
-            if weights[1] >= _LEAST_WEIGHT:
+            if weights[1] >= (_LEAST_WEIGHT if len(val) >= _ENOUGH_VAL_ROWS else 0.6):
                 weights = weights if weights[0] >= _LEAST_WEIGHT else np.array([0.0, 1.0])
                 for member in members:
                     member.weight *= float(weights[0])
@@ -189,4 +196,5 @@ def prediction_seconds(trainer: Trainer, study: Study, member: Member, rows: np.
             )
         scoring = 0.01 + math.prod(study.survey.store.facts[row]["shape"]) * spec.outputs * 2e-8
         total += 1.2 * each * patches + scoring
-    return total + 3 * windowed  # importing MONAI
+    pictures = 3 * total / max(len(rows), 1)  # the report predicts three cases again
+    return total + pictures + 3 * (windowed and "monai" not in sys.modules)

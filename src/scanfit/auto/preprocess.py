@@ -70,7 +70,10 @@ def _coarsened(spacing: np.ndarray, extent: np.ndarray, voxels: int) -> np.ndarr
 def _windows(
     study: Study, request: Request, channels: int
 ) -> tuple[tuple[float, float] | None, ...]:
-    """For each CT channel, the range of the labelled structures with a margin, or of everything."""
+    """For each CT channel, the range of the labelled structures with a margin, or of everything.
+
+    An 8-bit picture of a CT slice has been windowed already, and holds no Hounsfield units.
+    """
     survey, rng = study.survey, np.random.default_rng(0)
     rows = [
         row for row in study.splits.rows("train") if survey.store.facts[row]["channels"] == channels
@@ -83,7 +86,7 @@ def _windows(
         images = [survey.scan(row).pixels[channel] for row in rows]
         modality = named[channel] if channel < len(named) else stated
         is_ct = modality == "ct" if modality else np.median([i.min() for i in images]) <= _CT_BELOW
-        if not is_ct:
+        if not is_ct or (survey.dims == 2 and survey.store.facts[rows[0]]["bits"] == "8"):
             windows.append(None)
             continue
         inside = [

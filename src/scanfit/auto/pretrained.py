@@ -43,43 +43,82 @@ TUNED = (
 
 #: From this many training images on, fine-tuning gets most of the time.
 MANY = 2000
-#: Loading a trunk and fitting its head.
-_SETUP_SECONDS = 2.5
+#: Frozen heads are fitted on at most this many cases, as their cost grows with its cube.
+_MOST_ROWS = 6000
 _ENOUGH_EPOCHS = 6
 
 
-def frozen_seconds(trunks: list[Trunk], images: int, slowness: Slowness) -> float:
-    head = (
-        _SETUP_SECONDS * min(1, 0.4 + images / 2000) + (images / 4000) ** 2 * slowness.matrices * 4
-    )
-    return sum(trunk.seconds(images, slowness) + head for trunk in trunks)
+@dataclass(frozen=True)
+class Workload:
+    """The cases of each split, the images' side, the user's `--size`, and the number of fits."""
+
+    train: int
+    val: int
+    test: int
+    side: int
+    size: int | None
+    fits: float
+    slowness: Slowness
+
+    def frozen_seconds(self, trunks: list[Trunk], rows: int) -> float:
+        """To run the trunks once, and to fit each one's head on `rows` cases for every fit."""
+        images = (self.train + self.val if self.fits > 1 else rows) + self.test
+        head = min(2.5, 0.75 + rows / 600) + (rows / 2200) ** 2 * self.slowness.matrices
+        return sum(1.1 * t.seconds(images, self.slowness) + head * self.fits for t in trunks)
+
+
+@dataclass(frozen=True)
+class Choice:
+    frozen: list[Trunk]
+    rows: int
+    tuned: Trunk | None
+
+
+def choose(work: Workload, seconds: float, tuning: str) -> Choice:
+    """`tuning` says when a network is fine-tuned: `only` that, `always`, with time to `spare`, or
+    where it is `needed` because the images are many."""
+    seconds -= 4 + (work.train + work.val + work.test) / 1000  # statistics and the report
+    many, rows = work.train >= MANY, min(work.train + work.val, _MOST_ROWS)
+    choices, share = frozen_choices(work.side, work.size), seconds * (0.15 if many else 1)
+    frozen = next((each for each in choices if work.frozen_seconds(each, rows) <= share), [])
+    if tuning == "only" or (many and frozen and frozen[0].name == MOBILENET.name):
+        frozen = []  # MobileNet alone is too weak to add to a tuned network
+    left = (seconds - work.frozen_seconds(frozen, rows)) / work.fits
+    tuned, enough = _tuned(work, left)
+    if many:
+        pays = tuned.seconds(work.train / 2 + work.test, work.slowness) <= left
+    else:
+        pays = tuning == "spare" and enough and tuned.size >= 96
+    if pays or tuning in ("only", "always"):
+        return Choice(frozen, rows, tuned)
+    frozen = frozen or choices[-1]
+    while rows > 200 and work.frozen_seconds(frozen, rows) > seconds:
+        rows = int(rows * 0.8)
+    return Choice(frozen, rows, None)
 
 
 def frozen_choices(side: int, size: int | None) -> list[list[Trunk]]:
     """Sets of trunks, best first. Tiny images are enlarged, as the trunks expect larger ones."""
     base = size or (112 if side <= 64 else 168 if side <= 168 else 224)
-    sizes = [base] if size else [s for s in (224, 168, 112) if s <= base]
-    large = size or max(base, 168)
-    choices = [[DENSENET.at(base), DINO.at(large), CONVNEXT.at(base)]]
-    choices += [[DENSENET.at(base), DINO.at(large)]]
-    for side in sizes:
-        choices += [
-            [DENSENET.at(side), DINO.at(min(side, 168))],
-            [DENSENET.at(side), MOBILENET.at(base)],
-        ]
-    choices += [[DENSENET.at(sizes[-1])]]
-    return choices + [[MOBILENET.at(side)] for side in (sizes if size else [*sizes, 64])]
+    sizes = [base] if size else [each for each in (224, 168, 112) if each <= base]
+    dino = DINO.at(size or max(base, 168))
+    choices = [[DENSENET.at(base), dino, CONVNEXT.at(base)], [DENSENET.at(base), dino]]
+    for each in sizes:
+        choices.append([DENSENET.at(each), DINO.at(min(each, 168))])
+        choices.append([DENSENET.at(each), MOBILENET.at(base)])
+    choices.append([DENSENET.at(sizes[-1])])
+    return choices + [[MOBILENET.at(each)] for each in (sizes if size else [*sizes, 64])]
 
 
-def choose_tuned(
-    side: int, size: int | None, images: int, time: float, slowness: Slowness
-) -> tuple[Trunk, bool]:
-    """The richest network that gets enough epochs, or else the cheapest and False."""
-    base = size or min(224, max(96, 32 * round(2 * side / 32)))
-    smaller = [] if size else [TUNED[-1].at(s) for s in (192, 160, 128, 96, 64) if s < base]
-    ladder = [trunk.at(base) for trunk in TUNED] + smaller
-    for step, trunk in enumerate(ladder):
-        epochs = _ENOUGH_EPOCHS * (2 if step < len(TUNED) - 1 else 1)
-        if trunk.seconds(images * epochs, slowness) <= time:
+def _tuned(work: Workload, seconds: float) -> tuple[Trunk, bool]:
+    """The richest network that gets enough epochs, or else a cheap one and False."""
+    base = work.size or min(224, max(96, 32 * round(2 * work.side / 32)))
+    *rich, cheap = (trunk.at(base) for trunk in TUNED)
+    if work.train < MANY and work.slowness.matrices > 0.1:
+        rich = rich[1:]  # on a CPU, frozen ConvNeXt gives few images as much for far less
+    sizes = [base] if work.size else [base, *(s for s in (192, 160, 128, 96, 64) if s < base)]
+    ladder = [(trunk, 2 * _ENOUGH_EPOCHS) for trunk in rich]
+    for trunk, epochs in ladder + [(cheap.at(size), _ENOUGH_EPOCHS) for size in sizes]:
+        if trunk.seconds(work.train * epochs, work.slowness) <= seconds:
             return trunk, True
-    return ladder[max(len(TUNED) - 1, len(ladder) - 3)], False
+    return cheap.at(min(base, work.size or 128)), False

@@ -6,6 +6,7 @@ from typing import Any
 
 from scanfit.errors import ScanfitError
 from scanfit.model.folder import StoredRun
+from scanfit.nets.spec import NetSpec
 from scanfit.recipe.named import STARTS, changed, read_recipe
 from scanfit.recipe.options import Options
 from scanfit.recipe.recipe import Recipe
@@ -38,6 +39,11 @@ class Request:
     def by_epochs(self) -> bool:
         """Whether the user fixed the length, so that no choice may depend on the clock."""
         return "epochs" in self.changes or "steps" in self.changes
+
+    @property
+    def earlier(self) -> NetSpec | None:
+        """The network to start from. Of a combined model it is the last, the fine-tuned one."""
+        return self.start.record.members[-1].spec if self.start else None
 
     @property
     def size(self) -> int | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
+from scanfit import ranks
 from scanfit.auto.plan import Plan
 from scanfit.auto.request import Request
 from scanfit.clock import Clock
@@ -34,16 +35,18 @@ from scanfit.tasks.task import Task
 #: Validation cases, or random draws of them, that a look during training uses.
 _LOOKED_AT = {"classify": 128, "segment": 8, "masked": 8, "rubik": 96}
 _MOST_PATCHES_PER_SCAN = 16
+_LEAST_SHARE = 0.3
 
 
 @dataclass
 class Trainer:
-    """`work` is the folder for checkpoints and features."""
+    """`work` is the folder for checkpoints and features. `fits` models share the budget."""
 
     plan: Plan
     request: Request
     feed: Feed
     work: Path
+    fits: float = 1
     frozen: dict[NetSpec, Features] = field(default_factory=dict)
     _fresh: dict[NetSpec, nn.Module] = field(default_factory=dict)
 
@@ -59,6 +62,13 @@ class Trainer:
             assert isinstance(network, Classifier)
             self.frozen[spec] = Features(network, self.feed.store, self.feed.device, folder)
         return self.frozen[spec]
+
+    def share_features(self, study: Study, clock: Clock) -> None:
+        """Computes the features that several fits will use, so that the first doesn't pay alone."""
+        plan = self.plan
+        trunks = [plan.network] if plan.network and plan.recipe.frozen and study.truth.size else []
+        for spec in (*plan.probes, *trunks) if plan.network else ():
+            self.features(spec).of(study.splits.rows("train", "val"), clock)
 
     def with_own_head(self, spec: NetSpec) -> Classifier:
         """A classifier that shares the frozen trunk."""
@@ -121,7 +131,7 @@ class Trainer:
             Batches(train, recipe.batch_size, study.dealer.seed, chances),
             val,
             self.work / f"checkpoint-{fingerprint(name)}.safetensors",
-            seconds=max(clock.left, 0.1) if self.plan.budget else math.inf,
+            seconds=self._seconds(clock) if self.plan.budget else math.inf,
             until=until,
             deadline=None if self.plan.budget or clock.budget == math.inf else clock,
         )
@@ -139,6 +149,13 @@ class Trainer:
         if spec.role == "segment":
             return Segment(feed, study.target, shape, settings, mirror)
         return Classify(feed, study.target, study.truth, shape, settings, mirror, features)
+
+    def _seconds(self, clock: Clock) -> float:
+        """A budget that scanfit chose itself gives way before training is cut to nothing."""
+        least = (
+            _LEAST_SHARE * (self.plan.budget or 0) / self.fits if clock.limit == math.inf else 0.1
+        )
+        return ranks.agreed(max(clock.left, least))
 
     def _build(self, spec: NetSpec) -> nn.Module:
         self.feed.device.seed(self.request.options.seed)

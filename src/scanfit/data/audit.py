@@ -1,6 +1,7 @@
 """What is in the data and what is wrong with it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,7 +44,8 @@ class Audit:
     def summary(self) -> str:
         splits = list(next(iter(self.counts.values()), {}))
         width = max(map(len, self.counts), default=0)
-        rows = [("", splits), *((name, list(row.values())) for name, row in self.counts.items())]
+        rows: list[tuple[str, Iterable[object]]] = [("", splits)]
+        rows += [(name, row.values()) for name, row in self.counts.items()]
         table = [f"  {n:<{width}}" + "".join(f"{cell:>10}" for cell in cells) for n, cells in rows]
         facts = [f"{name}: {value}" for name, value in self.facts.items()]
         return "\n".join([f"Task: {self.task}", *table, *facts])
@@ -110,8 +112,8 @@ def _facts(study: Study) -> dict[str, str]:
     return facts
 
 
-def _names(study: Study, rows: object) -> list[str]:
-    cases = [study.survey.cases[row] for row in np.asarray(rows)]
+def _names(study: Study, rows: Iterable[int]) -> list[str]:
+    cases = [study.survey.cases[row] for row in rows]
     return [
         f"{c.split} {c.image.name}".strip() if c.image.array is not None else c.image.name
         for c in cases
@@ -121,7 +123,7 @@ def _names(study: Study, rows: object) -> list[str]:
 def _copies(study: Study) -> list[Finding]:
     findings = []
     sets: dict[int, list[int]] = {}
-    for row in np.flatnonzero(np.bincount(study.copies)[study.copies] > 1):
+    for row in np.flatnonzero(np.bincount(study.copies)[study.copies] > 1).tolist():
         sets.setdefault(study.copies[row], []).append(row)
     if sets:
         text = (
@@ -142,6 +144,13 @@ def _copies(study: Study) -> list[Finding]:
 
 def _leaks(study: Study) -> list[Finding]:
     findings = []
+    pairs = set(zip(study.survey.patients.tolist(), study.dealer.sites, strict=True))
+    if shared := sum(count > 1 for count in Counter(patient for patient, _ in pairs).values()):
+        text = (
+            f"{shared} patient ids appear at several sites, and each counts as one person. "
+            "If they are different people, put the site's name in front of the id."
+        )
+        findings.append(Finding("shared patients", text))
     test, val = study.splits.rows("test"), study.splits.rows("val")
     if len(leaks := test[study.leaking[test]]):
         text = (
@@ -150,7 +159,7 @@ def _leaks(study: Study) -> list[Finding]:
         )
         findings.append(Finding("leak", text, tuple(_names(study, leaks))))
     if len(leaks := val[np.isin(study.groups[val], study.groups[study.splits.rows("train")])]):
-        text = f"{len(leaks)} of {len(val)} validation images share a patient or picture with training."
+        text = f"{len(leaks)} of {len(val)} validation images repeat a training patient or picture."
         findings.append(Finding("leak", text, tuple(_names(study, leaks))))
     return findings
 
@@ -183,9 +192,10 @@ def _shortcuts(study: Study) -> list[Finding]:
         codes = np.unique(levels[rows], return_inverse=True)[1]
         scores = [_predictability(codes, has, first_half) for has in study.truth[rows].T]
         if max(scores):
+            name = study.target.classes[np.argmax(scores)]
             text = (
-                f"Shortcut: {title} alone predicts `{study.target.classes[np.argmax(scores)]}` with "
-                f"balanced accuracy {max(scores):.2f}. A model may learn that instead of the disease."
+                f"Shortcut: {title} alone predicts `{name}` with balanced accuracy "
+                f"{max(scores):.2f}. A model may learn that instead of the disease."
             )
             findings.append(Finding("shortcut", text))
     return findings

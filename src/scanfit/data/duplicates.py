@@ -13,7 +13,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 #: Different knees stay below 0.65; resized, compressed and brightened copies lie above 0.8.
-_ALIKE = 0.74
+_ALIKE, _SAME = 0.74, 0.98
 _TREES, _LEAF, _DIRECTIONS = 16, 128, 96
 _CHUNK = 2048
 
@@ -45,15 +45,20 @@ def find_copies(rows: np.ndarray) -> np.ndarray:
     same = np.where(rows.any(axis=1), same, np.arange(len(rows)))  # no detail, nothing to go by
     distinct = np.unique(same)
     links = [np.stack([np.arange(len(rows)), same])]
+    close = links.copy()
     for _ in range(_TREES if len(distinct) > _LEAF else 1):
         for leaf in _leaves(projected, distinct, rng):
             unit = rows[leaf].astype(np.float32)
             unit /= np.linalg.norm(unit, axis=1, keepdims=True).clip(min=1)
-            links.append(leaf[np.array(np.triu(unit @ unit.T > _ALIKE, 1).nonzero())])
-    found = components(len(rows), np.concatenate(links, axis=1))
-    # A large family of look-alikes is a drawing or a phantom, not one picture saved many times.
-    family = np.bincount(found[distinct], minlength=len(rows))[found] > max(10, len(rows) // 100)
-    return np.unique(np.where(family, len(rows) + same, found), return_inverse=True)[1]
+            likeness = np.triu(unit @ unit.T, 1)
+            links.append(leaf[np.array((likeness > _ALIKE).nonzero())])
+            close.append(leaf[np.array((likeness > _SAME).nonzero())])
+    loose, strict = (components(len(rows), np.concatenate(each, axis=1)) for each in (links, close))
+    # A large family of look-alikes is a drawing or a phantom. Only its closest pairs are copies.
+    family = np.bincount(loose[distinct], minlength=len(rows))[loose] > np.clip(
+        len(rows) // 10, 10, 200
+    )
+    return np.unique(np.where(family, len(rows) + strict, loose), return_inverse=True)[1]
 
 
 def _leaves(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -18,7 +18,7 @@ def oriented(voxels: np.ndarray, affine: np.ndarray) -> Scan:
     if grid.shape[2] == 1:
         return Scan(voxels[..., 0].swapaxes(1, 2), (float(steps[1]), float(steps[0])), grid)
     order, flipped = _axes(affine)
-    voxels = np.flip(voxels, [axis + 1 for axis in flipped])
+    voxels = np.flip(voxels, tuple(axis + 1 for axis in flipped))
     spacing = tuple(round(float(steps[axis]), 5) for axis in order)
     return Scan(voxels.transpose(0, *(axis + 1 for axis in order)), spacing, grid)
 
@@ -28,7 +28,7 @@ def on_grid(mask: np.ndarray, grid: Grid) -> np.ndarray:
     if mask.ndim == 2:
         return mask.T[..., None]
     order, flipped = _axes(grid.affine)
-    return np.flip(mask.transpose(np.argsort(order)), flipped)
+    return np.flip(mask.transpose(np.argsort(order)), tuple(flipped))
 
 
 def _axes(affine: np.ndarray) -> tuple[list[int], list[int]]:
@@ -46,7 +46,8 @@ def same_grid(one: Scan, other: Scan) -> bool:
     if one.grid is None or other.grid is None or one.spacing is None:
         return True
     gaps = np.linalg.norm(_corners(one.grid)[:, None] - _corners(other.grid), axis=-1)
-    return bool(gaps.min(axis=1).max() < 0.1 * min(one.spacing))
+    gaps = gaps.min(axis=1) if len(one.shape) == 3 else gaps.diagonal()  # slices aren't turned
+    return bool(gaps.max() < 0.1 * min(one.spacing))
 
 
 def _corners(grid: Grid) -> np.ndarray:
@@ -76,7 +77,7 @@ def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def _resize_channel(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if values.ndim == 2:
         picture = Image.fromarray(np.ascontiguousarray(values, dtype=np.float32))
-        return np.asarray(picture.resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=3))
+        return np.asarray(picture.resize([*shape[::-1]], Image.Resampling.BILINEAR, reducing_gap=3))
     slices = np.stack([_resize_channel(plane, shape[1:]) for plane in values])
     columns = _resize_channel(slices.reshape(len(slices), -1), (shape[0], shape[1] * shape[2]))
     return columns.reshape(shape)

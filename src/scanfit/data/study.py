@@ -16,10 +16,14 @@ _VAL_FRACTION = {"classes": 0.15, "other": 0.1}
 
 @dataclass(frozen=True)
 class Memory:
-    """Signatures of the images that weights have seen, and of those kept from them for testing."""
+    """Signatures of the images that weights have seen, and of those kept from them for testing.
+
+    `patients` are the `Survey.record_numbers` of the seen ones.
+    """
 
     seen: np.ndarray
     set_aside: np.ndarray
+    patients: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Study:
     copies: np.ndarray
     signatures: np.ndarray
     seen_before: np.ndarray
-    inherited: np.ndarray
+    inherited: Memory
     contradictory: list[list[int]]
 
     @property
@@ -51,8 +55,10 @@ class Study:
         return np.isin(self.groups, self.groups[used])
 
     def memory(self) -> Memory:
-        seen = np.concatenate([self.inherited, self.signatures[self.splits.rows("train", "val")]])
-        return Memory(seen, self.signatures[self.splits.rows("test")])
+        learnt = self.splits.rows("train", "val")
+        seen = np.concatenate([self.inherited.seen, self.signatures[learnt]])
+        patients = np.union1d(self.inherited.patients, self.survey.record_numbers[learnt])
+        return Memory(seen, self.signatures[self.splits.rows("test")], patients[patients > 0])
 
     def unlabelled(self) -> "Study":
         return replace(self, target=None, dealer=replace(self.dealer, truth=self.truth[:, :0]))
@@ -93,12 +99,13 @@ def make_study(
     has_classes = target is not None and target.kind != "mask"
     truth = target.encode(cases) if target and has_classes else np.zeros((len(cases), 0), bool)
     if memory is None or memory.seen.shape[1] != own.shape[1]:  # 2D against 3D is refused later
-        memory = Memory(own[:0], own[:0])
+        memory = Memory(own[:0], own[:0], survey.record_numbers[:0])
     copies, seen, set_aside = np.split(
         find_copies(np.concatenate([own, memory.seen, memory.set_aside])),
         [len(own), len(own) + len(memory.seen)],
     )
     seen_before, kept_aside = np.isin(copies, seen), np.isin(copies, set_aside)
+    seen_before |= np.isin(survey.record_numbers, memory.patients)
     copies = merged(copies, np.array(survey.fact("digest")))
     sites = np.array([case.site for case in cases])
     dealer = Dealer(merged(survey.patients, copies), truth, sites, seed)
@@ -120,9 +127,7 @@ def make_study(
         )
     if label_fraction < 1:
         splits = thinned(splits, dealer, label_fraction)
-    return Study(
-        survey, target, dealer, splits, copies, own, seen_before, memory.seen, contradictory
-    )
+    return Study(survey, target, dealer, splits, copies, own, seen_before, memory, contradictory)
 
 
 def _val_fraction(truth: np.ndarray) -> float:

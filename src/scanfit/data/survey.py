@@ -12,7 +12,7 @@ import numpy as np
 from scanfit.clock import Clock
 from scanfit.data.geometry import resize, resize_nearest
 from scanfit.data.manifest import Case, Manifest
-from scanfit.data.readers import read_image, read_mask
+from scanfit.data.readers import read_image, read_mask, stored_in
 from scanfit.data.scan import Scan, Source
 from scanfit.data.store import Item, Store, fingerprint, stamp
 from scanfit.data.target import Target, class_target, mask_target
@@ -55,9 +55,9 @@ class Survey:
 
     @cached_property
     def patient_ids(self) -> list[str]:
-        """The table's or the name's patient, else the DICOM header's, else nothing."""
+        """A token for the table's or the name's patient, else the DICOM header's, else nothing."""
         headers = self.fact("patient")
-        return [case.patient or header for case, header in zip(self.cases, headers, strict=True)]
+        return [_token(c.patient) or header for c, header in zip(self.cases, headers, strict=True)]
 
     @cached_property
     def patients(self) -> np.ndarray:
@@ -65,6 +65,11 @@ class Survey:
         numbers: dict[object, int] = {}
         ids = enumerate(self.patient_ids)
         return np.array([numbers.setdefault(name or row, len(numbers)) for row, name in ids])
+
+    @cached_property
+    def record_numbers(self) -> np.ndarray:
+        """A hash of each patient id that means the same person in other data too, else 0."""
+        return np.array([int(t[1:], 16) if t[:1] == "#" else 0 for t in self.patient_ids], np.int64)
 
     def problems(self) -> dict[int, str]:
         """By row, why a case can't be used."""
@@ -106,7 +111,7 @@ def survey(manifest: Manifest, limit: int, clock: Clock) -> Survey:
 
     def key(source: Source | None, split: str) -> object:
         if source is None or source.files:
-            return source and (source.name, split, *map(stamped, source.files))
+            return source and (source.name, split, *map(stamped, stored_in(source)))
         return _digest(source)
 
     keys = [
@@ -138,7 +143,7 @@ def thumbnail(scan: Scan) -> np.ndarray:
 def _decode(case: Case, limit: int) -> Item:
     try:
         scan = read_image(case.image)
-        mask = case.mask and read_mask(case.mask, scan)
+        mask = read_mask(case.mask, scan) if case.mask else None
     except ScanfitError as error:
         return [], {"problem": str(error)}
     small = shrunk(scan, limit)
@@ -154,7 +159,7 @@ def _decode(case: Case, limit: int) -> Item:
         "low": low,
         "modality": scan.modality,
         "view": scan.view,
-        "patient": scan.patient and fingerprint(scan.patient),
+        "patient": _token(scan.patient),
         "digest": _digest(case.image),
     }
     arrays = [small.pixels, thumbnail(small)]
@@ -164,9 +169,14 @@ def _decode(case: Case, limit: int) -> Item:
     return arrays, facts
 
 
+def _token(patient: str) -> str:
+    """An id with five digits or more is marked. A shorter one recurs at any other hospital."""
+    return patient and "#" * (sum(map(str.isdigit, patient)) >= 5) + fingerprint(patient)[:15]
+
+
 def _digest(source: Source) -> str:
     """Of the content alone, so that it survives a move or a new name."""
     if source.array is not None:
         return hashlib.sha256(source.array.tobytes()).hexdigest()[:16]
-    digests = sorted(hashlib.sha256(Path(file).read_bytes()).digest() for file in source.files)
+    digests = sorted(hashlib.sha256(Path(file).read_bytes()).digest() for file in stored_in(source))
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]

@@ -13,8 +13,9 @@ from scanfit.errors import ScanfitError
 Kind = Literal["binary", "multiclass", "ordinal", "multilabel", "mask"]
 
 MAX_CLASSES = 200
-_NEGATIVE = re.compile(
-    r"(normal|benign|no|non|not|none|0|neg|negative|healthy|control|false)\b|non"
+_HEALTHY = re.compile(
+    r"(normal|no|not|none|0|neg|negative|healthy|control|false|absent|without|uninfected)\b"
+    r"|non|no(?=tum|dr|can|les|dis|fra|pne|find)"
 )
 _NO_FINDING = {"no finding", "no findings", "no_finding"}
 _GRADE = re.compile(r"((?:grade|kl|stage|level|score)?[ _-]?)(\d+)")
@@ -106,10 +107,14 @@ def class_target(manifest: Manifest, positive: tuple[str, ...] = ()) -> Target:
     if several:
         return Target("multilabel", classes)
     if len(classes) == 2:
-        first, second = (bool(_NEGATIVE.match(label_key(c).replace("_", " "))) for c in classes)
-        return Target("binary", classes, positive=0 if second and not first else 1)
+        return Target("binary", classes, positive=int(_health(classes[0]) >= _health(classes[1])))
     graded = manifest.kind == "ordinal" or (not manifest.kind and _are_grades(classes))
     return Target("ordinal" if graded else "multiclass", classes)
+
+
+def _health(name: str) -> int:
+    words = label_key(name).replace("_", " ")
+    return 2 if _HEALTHY.match(words) else int(words.startswith("benign"))
 
 
 def _are_grades(classes: tuple[str, ...]) -> bool:

@@ -1,5 +1,6 @@
 """Predicted masks, written on the input's own grid and, where it can hold one, in its format."""
 
+import os
 import re
 from pathlib import Path
 
@@ -26,7 +27,9 @@ def split_suffix(name: str) -> tuple[str, str]:
 def output_names(sources: list[Source]) -> list[Path]:
     """Each input's name, under as many of its folders as it takes to tell the inputs apart."""
     parts = [
-        Path(source.name).resolve().parts[1:] if source.array is None else (source.name,)
+        Path(os.path.normpath(Path(source.name).absolute())).parts[1:]
+        if source.array is None
+        else (source.name,)
         for source in sources
     ]
     for depth in range(1, max(map(len, parts)) + 1):

@@ -25,6 +25,7 @@ class Features:
         for file in folder.glob("[0-9]*.npz"):
             with np.load(file, allow_pickle=False) as saved:
                 self.known.update(zip(saved["rows"].tolist(), saved["features"], strict=True))
+        ranks.require_equal(len(self.known))
 
     def of(self, rows: np.ndarray, clock: Clock) -> np.ndarray:
         """Refuses once it is clear that `clock` is far too short."""
@@ -43,8 +44,7 @@ class Features:
                 spent = time.monotonic() - started
                 if spent > 2 and ranks.count() == 1:
                     needed = spent * (len(missing) / (start + len(part)) - 1)
-                    if needed > 1.2 * max(clock.left, 2):
-                        clock.require(needed, f"to run {self.network.spec.name} once on each image")
+                    clock.require(0.85 * needed, f"to run {self.network.spec.name} on each image")
                 if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES and ranks.rank() == 0:
                     with atomic(self.folder / f"{unsaved[0]}.npz") as temporary:
                         np.savez(temporary, rows=unsaved, features=[self.known[r] for r in unsaved])

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from scanfit import ranks
-from scanfit.clock import Clock, too_little_time
+from scanfit.clock import Clock
 from scanfit.device import Device
 from scanfit.engine.batches import Batches
 from scanfit.engine.checkpoint import Checkpoint, State
@@ -55,11 +55,12 @@ class Job:
 
 
 def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
-    """Trains `network` in place, from its checkpoint if there is one, and leaves it in eval mode."""
+    """Trains `network` in place, from its checkpoint if it has one, and leaves it in eval mode."""
     recipe, batches = job.recipe, job.batches
     optimisers = make_optimisers(device.place(network), recipe, device)
     checkpoint = Checkpoint(job.checkpoint, network, optimisers)
     state = checkpoint.restore()
+    ranks.require_equal(state.step)
     forward = _distributed(network)
     losses = torch.tensor(state.loss_sum, device=device.torch)
     started, start, saved = time.monotonic(), (state.step, state.progress, state.seconds), 0.0
@@ -173,7 +174,7 @@ def _finite(loss: float, job: Job) -> float:
     if not math.isfinite(loss):
         job.checkpoint.unlink(missing_ok=True)
         raise Diverged(
-            f"The loss became {loss} at a learning rate of {job.recipe.lr:g}, so nothing was saved. "
+            f"The loss became {loss} at a rate of {job.recipe.lr:g}, so nothing was saved. "
             "Lower --lr."
         )
     return loss
@@ -186,4 +187,4 @@ def _require_time(job: Job, spent: float, steps_timed: int, step: int) -> None:
     needed, left = spent / steps_timed * (job.steps * job.until - step), job.deadline.left
     if ranks.agreed(left < 0 or (spent > 3 and steps_timed > 5 and needed > 1.5 * left)):
         purpose = f"for {job.recipe.epochs} epochs (leave out --epochs to fit the time instead)"
-        raise too_little_time(job.deadline.budget, job.deadline.elapsed + needed, purpose)
+        raise job.deadline.too_short(needed + job.deadline.limit - job.deadline.budget, purpose)

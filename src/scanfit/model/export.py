@@ -28,9 +28,7 @@ class Standalone(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         model, images = self.model, self._unit(pixels)
         if model.target.kind == "mask":
-            chances = torch.stack(
-                [m.weight * m.network(images).softmax(1) for m in model.members]
-            ).sum(0)
+            chances = torch.stack([m.weight * m(images) for m in model.members]).sum(0)
             return chances, torch.tensor(model.target.values)[chances.argmax(dim=1)]
         logits = torch.stack([member.weight * member(images) for member in model.members]).sum(0)
         logits = logits * torch.tensor(model.decision.scale) + torch.tensor(model.decision.bias)

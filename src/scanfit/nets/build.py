@@ -1,5 +1,7 @@
 """From a specification to a network, and from an earlier run's weights into it."""
 
+import copy
+
 from torch import Tensor, nn
 
 from scanfit.errors import ScanfitError
@@ -18,10 +20,8 @@ def build(spec: NetSpec, weights: str | None = None, module: nn.Module | None = 
         )
     if spec.role == "classify":
         return Classifier(spec, weights, module)
-    if spec.name == "custom":
-        import copy
-
-        return copy.deepcopy(module)  # type: ignore[arg-type]
+    if spec.name == "custom" and module is not None:
+        return copy.deepcopy(module)
     return CubeNet(spec) if spec.role == "rubik" else UNet(spec)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from scanfit.clock import Clock
 from scanfit.errors import ScanfitError
 from scanfit.nets.spec import NetSpec
 from scanfit.progress import say
@@ -34,7 +35,8 @@ def weights_file(name: str) -> str:
         if isinstance(cached, str):
             return cached
         say(f"Downloading the weights of {name}")
-        return hf_hub_download(repository, "model.safetensors")
+        with Clock.paused():
+            return hf_hub_download(repository, "model.safetensors")
     except Exception as error:  # timm, the hub and its HTTP client share no base class
         cause = str(error).strip().partition("\n")[0]
         raise ScanfitError(f"No pretrained weights for {name}: {cause} {_WAYS_OUT}") from error

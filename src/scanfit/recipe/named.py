@@ -75,7 +75,7 @@ _SCRATCH = Recipe(
 #: What `auto` trains, by the kind of job.
 STARTS = {
     "tune": Recipe(lr=1e-3, weight_decay=0.05, augment=_AUGMENT),
-    "classify": replace(_SCRATCH, balance=0.5),
+    "classify": replace(_SCRATCH, balance=1.0, augment=replace(_AUGMENT, degrees=20, contrast=0.0)),
     "segment": replace(_SCRATCH, batch_size=2),
     "rubik": replace(_SCRATCH, lr=0.003, batch_size=8, augment=Augment(contrast=0.1)),
     "masked": replace(_SCRATCH, batch_size=2),

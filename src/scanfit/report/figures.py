@@ -21,7 +21,7 @@ _STYLE: Any = {
     "svg.hashsalt": "scanfit",
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "legend.frameon": False,
     "legend.fontsize": 8,
 }
@@ -216,7 +216,7 @@ def _learning(axes: Axes, history: list[dict[str, Any]], names: list[str]) -> No
         for name, colour in zip(names, COLOURS, strict=False):
             if rows := [row for row in history if row.get("fit") == fit and name in row]:
                 label = name.replace("val_", "validation ").replace("_", " ").replace("auc", "AUC")
-                label = label if fit == history[0].get("fit") else None
+                label = label if fit == history[0].get("fit") else ""
                 epochs, values = ([row[key] for row in rows] for key in ("epoch", name))
                 axes.plot(
                     epochs,

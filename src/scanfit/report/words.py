@@ -56,7 +56,8 @@ def verdict(content: Content) -> list[str]:
         solved = [f"On held-out volumes it is right on: {', '.join(scores)}."] * bool(scores)
         return [
             *solved,
-            "These weights predict nothing yet. Whether they help shows only after training from them, beside a run from scratch.",
+            "These weights predict nothing yet. Whether they help shows only after training from "
+            "them, beside a run from scratch.",
         ]
     if not content.lead:
         return ["No image was held out, so nothing is known about how good the model is."]
@@ -68,13 +69,15 @@ def verdict(content: Content) -> list[str]:
         return [f"On {cases}, the {NAMES[name]} is undefined: they lack one of the classes."]
     scale = "0 is no overlap" if name == "dice" else "0.5 is chance"
     lines = [
-        f"On {cases}, the model has {mean} {NAMES[name]} of {main['value']:.3f} ({scale}, 1 is perfect)."
+        f"On {cases}, the model has {mean} {NAMES[name]} of {main['value']:.3f} "
+        f"({scale}, 1 is perfect)."
     ]
     if main["low"] is None or figures["patients"] < 30 or main["low"] == main["high"]:
         lines.append("There are too few cases or errors to say how sure that is.")
     else:
         lines.append(
-            f"For more patients like these, it likely lies between {main['low']:.3f} and {main['high']:.3f}."
+            f"For more patients like these, it likely lies between "
+            f"{main['low']:.3f} and {main['high']:.3f}."
         )
         lines += ["That is not shown to be better than chance."] * (
             name == "auc" and main["low"] <= 0.5
@@ -104,7 +107,10 @@ def threshold_sentence(metrics: dict[str, Any]) -> str:
         "spec@", "a specificity of "
     )
     if len(found["thresholds"]) > 1:
-        return f"Each finding's threshold was chosen by {rule} on {found['cases']:,} held-out images, none from the test split."
+        return (
+            f"Each finding's threshold was chosen by {rule} on {found['cases']:,} held-out "
+            "images, none from the test split."
+        )
     return (
         f"The threshold of {found['thresholds'][0]:.3f} was chosen by {rule} on {found['cases']:,} "
         f"held-out images ({found['positives'][0]:,} positive), none from the test split."
@@ -136,6 +142,7 @@ def methods(content: Content) -> str:
         ]
     versions = ", ".join(f"{name} {number}" for name, number in run["versions"].items())
     sentences.append(
-        f"Training took {run['seconds']:.0f} s ({run['device']}) with seed {run['seed']}, using {versions}."
+        f"Training took {run['seconds']:.0f} s ({run['device']}) with seed {run['seed']}, "
+        f"using {versions}."
     )
     return " ".join(filter(None, sentences))

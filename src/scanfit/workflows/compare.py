@@ -33,6 +33,12 @@ def compare(runs: Any, *more: str | os.PathLike[str]) -> pd.DataFrame:
             "These runs share no unseen case. Train them with the same --seed, or `scanfit "
             "evaluate` each on the same data and compare those folders."
         )
+    if "label" in tables[0] and any(
+        not t["label"][common].equals(tables[0]["label"][common]) for t in tables
+    ):
+        raise ScanfitError(
+            "These runs have different labels for the same images, so they don't compare."
+        )
     say(f"Comparing {len(common)} cases ({', '.join(sorted(set(tables[0].loc[common, 'split'])))})")
     patients, rows = tables[0].loc[common, "patient"].to_numpy(), []
     first, *others = (outcomes_from(table.loc[common], tasks[0]).measure for table in tables)

@@ -21,6 +21,7 @@ from scanfit.progress import warn
 from scanfit.recipe.options import EvaluateOptions, parse_options
 from scanfit.workflows.publish import Publication
 from scanfit.workflows.result import Result
+from scanfit.workflows.workspace import Workspace
 
 
 def evaluate(
@@ -41,8 +42,7 @@ def evaluate(
         Path(out),
         StoredRun(Path(run)),
     )
-    if (folder / "run.json").exists() or (folder / ".unfinished").exists():
-        raise ScanfitError(f"{folder} holds a run, which stays as it is. Choose another --out.")
+    Workspace(folder).require_unused()
     model = stored.model(pick_device(checked.device, checked.precision), module)
     target, clock = model.target, Clock()
     manifest = find(
@@ -59,8 +59,8 @@ def evaluate(
     surveyed = survey(manifest, model.preprocessing.limit, clock).require_sound()
     if manifest.has_masks and (unknown := surveyed.mask_values() - set(target.values)):
         raise ScanfitError(
-            f"The masks hold the values {sorted(unknown)}, but the model knows {list(target.values)}. "
-            "Use the same values as in training."
+            f"The masks hold the values {sorted(unknown)}, but the model knows "
+            f"{list(target.values)}. Use the same values as in training."
         )
 
     study = make_study(surveyed, target, memory=stored.memory(), all_test=True)

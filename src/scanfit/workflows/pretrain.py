@@ -1,7 +1,6 @@
 """`scanfit pretrain`."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -36,7 +35,7 @@ def pretrain(
         session.read(session.find(gather(data, *more), labelled=False), labelled=False)
         study, folder = session.study, session.workspace.folder
         trainer = session.plan("rubik" if checked.method == "rubik" else "masked")
-        plan, clock = trainer.plan, replace(session.clock, budget=session.clock.budget - 3.5)
+        plan, clock = trainer.plan, session.clock.less(2)
         member = trainer.member(plan.recipe)
         history = trainer.train(member, study, "pretraining", plan.recipe, clock).history
         if ranks.rank() == 0:

@@ -25,6 +25,7 @@ from scanfit.workflows.examples import examples
 from scanfit.workflows.session import Session
 from scanfit.workflows.tables import outcomes_table, splits_table, write_medmnist_result
 
+_FEW_FOR_A_THRESHOLD = 50
 _NOTES = {
     "val": "Used for selection, calibration and thresholds, so these figures are optimistic.",
     "out_of_fold": "Each case was predicted by a model that neither trained nor chose on it.",
@@ -127,7 +128,16 @@ def publish_run(
     study, folder = session.study, session.workspace.folder
     scored = {"test": (study.splits.rows("test"), test)} if test else {}
     if learnt.outcomes:
-        scored["val" if folds is None else "out_of_fold"] = learnt.rows, learnt.outcomes
+        seen = np.isin(study.groups[learnt.rows], study.groups[study.seen_before]).any()
+        unseen = folds is not None and not seen
+        scored["out_of_fold" if unseen else "val"] = learnt.rows, learnt.outcomes
+        if folds is not None and seen:
+            warn("The starting weights saw these cases, so the folds' figures count as validation.")
+    decision = learnt.model.decision
+    if decision.thresholds and decision.cases < _FEW_FOR_A_THRESHOLD and folds is None:
+        warn(
+            f"The threshold rests on {decision.cases} cases. With --folds 5 it would use them all."
+        )
     provenance = session.provenance(trainer.plan)
     provenance["kept"] = [f"{m.spec.name} ({m.weight:.2f})" for m in learnt.model.members]
     write_history_and_splits(folder, study, history)

@@ -12,7 +12,7 @@ from scanfit.auto.learn import finish, prediction_seconds
 from scanfit.data.layouts import Data, gather
 from scanfit.data.manifest import Manifest
 from scanfit.errors import ScanfitError
-from scanfit.files import write_csv
+from scanfit.files import write_csv, write_text
 from scanfit.recipe.options import SearchOptions, checked, parse_options
 from scanfit.recipe.recipe import Recipe
 from scanfit.workflows.publish import publish_run
@@ -28,7 +28,7 @@ def search(
     out: str | os.PathLike[str],
     **options: Unpack[SearchOptions],
 ) -> Result:
-    """Trains a grid of rates × batch sizes, and makes `out` the run with the lowest validation loss.
+    """Trains a grid of rates × batch sizes, and keeps the run with the lowest validation loss.
 
     The test split is not scored: `evaluate` does that. The same call in other processes, or on
     other machines that see `out`, shares the work, and after a kill it goes on.
@@ -46,7 +46,6 @@ def search(
     )
     with open_session("search", out, options, parsed, shared=True) as session:
         workspace = session.workspace
-        workspace.require_free()
         session.read(_without_test(session.find(gather(data, *more))))
         study = session.study
         if not len(val := study.splits.rows("val")):
@@ -57,15 +56,13 @@ def search(
                 "classify" if study.truth.size else "segment", fits=fits, alone=True
             )
             cells = _cells(trainer.plan.recipe, rates, batches, epochs)
-            cells_grid = Grid(
-                trainer, study, cells, workspace.folder / "optuna.log", workspace.lock
-            )
-        owed = session.reserve() + 2 * prediction_seconds(
-            trainer, study, trainer.member(cells[0]), val
-        )
-        table = cells_grid.run(
-            parsed.prune, replace(session.clock, budget=session.clock.budget - owed)
-        )
+            cells_grid = Grid(trainer, study, cells, workspace.work / "optuna.log", workspace.lock)
+        one_pass = prediction_seconds(trainer, study, trainer.member(cells[0]), val)
+        owed = session.reserve() + 2 * one_pass
+        turns = sum(count for _, count in legs(len(cells), parsed.prune))
+        session.clock.require(owed + turns * (one_pass + 0.2), "to try every cell")
+        trainer.share_features(study, session.clock)
+        table = cells_grid.run(parsed.prune, session.clock.less(owed), one_pass + 0.2)
         if table[0]["val_loss"] is None:
             raise ScanfitError("The loss became NaN in every cell. Try lower rates.")
 
@@ -74,9 +71,9 @@ def search(
                 member, state = cells_grid.trained(table[0]["cell"] - 1, session.clock)
                 trainer.plan = replace(trainer.plan, recipe=cells[table[0]["cell"] - 1])
                 write_csv(workspace.folder / "search.csv", pd.DataFrame(table))
+                write_text(workspace.folder / "optuna.log", cells_grid.journal.read_text())
                 learnt = finish(trainer, study, [member], val, None, state.history)
                 publish_run(session, trainer, learnt, state.history, extra={"search": table})
-        workspace.tidy()
     return Result(Path(out))
 
 

@@ -14,7 +14,8 @@ import torch
 from pydantic import TypeAdapter
 
 from scanfit import ranks
-from scanfit.auto.plan import Plan, make_plan
+from scanfit.auto.plan import Plan
+from scanfit.auto.planner import Planner
 from scanfit.auto.preprocess import reading_limit
 from scanfit.auto.request import Request
 from scanfit.auto.trainer import Trainer
@@ -60,8 +61,7 @@ class Session:
         return self.request.options
 
     def find(self, data: list[Data], labelled: bool = True) -> Manifest:
-        downloads = any(str(item).startswith("medmnist:") for item in data if isinstance(item, str))
-        with self.clock.paused() if downloads else nullcontext(), ranks.first_on_each_machine():
+        with ranks.first_on_each_machine():
             options = self.options
             return find(
                 data,
@@ -103,22 +103,22 @@ class Session:
             plan = TypeAdapter(Plan).validate_python(stored)
             say("Resuming")
         else:
-            plan = make_plan(
-                self.study, self.request, self.device, self.clock, role=role, fits=fits, alone=alone
-            )
-        if plan.budget and self.clock.budget < float("inf"):
+            plan = Planner(
+                self.study, self.request, self.device, self.clock, role, fits, alone
+            ).plan()
+        if plan.budget and self.clock.limit < float("inf"):
             plan = replace(plan, budget=self.clock.budget)
         self.clock.budget = plan.budget or self.clock.budget
         say(f"{plan}\n  on {self.device}" + f", in {ranks.count()} processes" * (ranks.count() > 1))
         with ranks.first_on_each_machine():
             for spec in (*plan.probes, plan.network) if plan.recipe.init == "imagenet" else ():
                 if spec and not self.request.start:
-                    with self.clock.paused():
-                        weights_file(spec.name)
+                    weights_file(spec.name)
             store = prepare(self.study.survey, plan.preprocessing, self.study.target, self.clock)
+        self.clock.started += self.clock.elapsed - ranks.agreed(self.clock.elapsed)
         if ranks.rank() == 0:
             write_json(file, asdict(plan))
-        return Trainer(plan, self.request, Feed(store, self.device), self.workspace.work)
+        return Trainer(plan, self.request, Feed(store, self.device), self.workspace.work, fits)
 
     def reserve(self) -> float:
         """Seconds to keep back for the statistics, the report and the files."""
@@ -194,11 +194,15 @@ def open_session(
     *,
     shared: bool = False,
 ) -> Iterator[Session]:
-    """With `shared`, other processes may work in the same folder."""
-    clock, device = Clock(options.time), pick_device(options.device, options.precision)
+    """With `shared`, other processes may work in the same folder, each on its own."""
+    clock, device = (
+        Clock(options.time, options.time),
+        pick_device(options.device, options.precision),
+    )
     request, workspace = Request.of(options), Workspace(Path(out))
-    with ranks.joined(device.torch), out_of_memory_explained():
-        with nullcontext() if shared or ranks.rank() else workspace.claimed(options.resume):
+    together = nullcontext() if shared else ranks.joined(device.torch)
+    with together, out_of_memory_explained():  # noqa: SIM117
+        with nullcontext() if ranks.rank() else workspace.claimed(options.resume, shared):
             yield Session(command, given, request, workspace, clock, device)
 
 

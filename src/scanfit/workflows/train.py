@@ -42,6 +42,8 @@ def train(
         trainer = session.plan("classify" if study.truth.size else "segment", fits=fits)
         turns, folds = Turns(session.clock, fits, session.reserve()), None
         extra: dict[str, Any] = {}
+        if fits > 1:
+            trainer.share_features(study, session.clock)
         if checked.leave_site_out:
             extra["leave_site_out"] = leave_sites_out(trainer, study, turns)
         if checked.folds:

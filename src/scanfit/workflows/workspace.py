@@ -1,5 +1,6 @@
 """The output folder while a run is being made: one writer, no overwriting, and `--resume`."""
 
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,38 +40,43 @@ class Workspace:
             held = "holds a finished run" if self.finished else "holds other results"
             raise ScanfitError(f"{self.folder} {held}, which stays as it is. Choose another --out.")
 
+    def require_unused(self) -> None:
+        self.require_free()
+        if self.work.exists():
+            raise ScanfitError(f"{self.folder} holds an unfinished run. Choose another --out.")
+
     def lock(self, name: str) -> FileLock:
         self.work.mkdir(parents=True, exist_ok=True)
         return FileLock(self.work / f"{name}.lock")
 
     @contextmanager
-    def claimed(self, resume: bool) -> Iterator[None]:
-        """Holds the folder for this process. An error before any checkpoint leaves no trace."""
+    def claimed(self, resume: bool, shared: bool) -> Iterator[None]:
+        """Holds the folder, alone or with other searches. An early error leaves no trace."""
         self.require_free()
-        existed, lock = self.folder.exists(), self.lock("writer")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise ScanfitError(
-                f"Another process is writing to {self.folder}. Wait, or choose another --out."
-            ) from None
+        existed = self.folder.exists()
+        own = self.lock(f"{'search' if shared else 'writer'}-{secrets.token_hex(4)}")
+        with self.lock("entry"):
+            if self._held("writer" if shared else "*"):
+                raise ScanfitError(
+                    f"Another process is writing to {self.folder}. Wait, or choose another --out."
+                )
+            own.acquire()
         try:
             self.require_free()
-            if self.has_progress and not resume:
-                raise ScanfitError(
-                    f"{self.folder} holds an interrupted run. Add --resume to go on with it, "
-                    "or choose another --out."
-                )
-            if not resume:
+            if not (resume or shared):
+                if self.has_progress:
+                    raise ScanfitError(
+                        f"{self.folder} holds an interrupted run. Add --resume to go on with it, "
+                        "or choose another --out."
+                    )
                 self._forget()
             yield
         finally:
-            lock.release()
+            own.release()
             written = any((self.folder / name).exists() for name in _RESULTS)
-            if self.finished or not (
-                self.has_progress or written or any(self.work.glob("features-*"))
-            ):
-                self.tidy()
+            useful = self.has_progress or written or any(self.work.glob("features-*"))
+            if not self._held("*") and (self.finished or not useful):
+                self._tidy()
             if not existed:
                 with suppress(OSError):
                     self.folder.rmdir()
@@ -90,7 +96,17 @@ class Workspace:
             self._forget()
         write_json(file, settings)
 
-    def tidy(self) -> None:
+    def _held(self, kind: str) -> bool:
+        """Whether a living process holds a lock of that kind."""
+        try:
+            for file in self.work.glob(f"{kind}-????????.lock"):
+                with FileLock(file, blocking=False):
+                    pass
+        except Timeout:
+            return True
+        return False
+
+    def _tidy(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
         for leftover in self.folder.glob(f"{PARTIAL}*"):
             leftover.unlink(missing_ok=True)

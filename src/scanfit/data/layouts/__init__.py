@@ -1,5 +1,6 @@
 """Recognising what DATA is. Several DATA are several sites, pooled."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from scanfit.data.layouts import arrays, folders, known, masks, walk
 from scanfit.data.manifest import Case, LabelColumn, Manifest
 from scanfit.data.scan import Source
 from scanfit.errors import ScanfitError, listed
+from scanfit.progress import say
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,26 +80,44 @@ def find(
 def find_inputs(inputs: list[Data], dims: int, channels: int) -> list[Source]:
     """The images to predict, in order. Of an `.npz`, those of its test split."""
     sources: list[Source] = []
-    files: list[str] = []
-    for item in inputs:
-        if isinstance(item, np.ndarray):
-            sources += arrays.rows_for_model(item, dims, channels, first=len(sources))
-        elif isinstance(item, str | os.PathLike) and walk.is_image(os.fspath(item)):
-            _require_exists(Path(item))
-            files.append(os.fspath(item))
-        else:
-            cases = find([item], labelled=False).cases
-            tested = [
-                case for case in cases if case.split == "test" and case.image.array is not None
-            ]
-            sources += [case.image for case in tested or cases]
-    if not sources and not files:
-        raise ScanfitError("No input was given. Name images, a folder, a table or an .npz file.")
-    return sources + walk.grouped(files)
+    for are_files, items in itertools.groupby(inputs, key=_is_image_file):
+        if are_files:
+            files = [_name(item) for item in items]
+            for file in files:
+                _require_exists(Path(file))
+            sources += walk.grouped(files, dims=dims, channels=channels)
+        for item in () if are_files else items:
+            if isinstance(item, np.ndarray):
+                sources += arrays.rows_for_model(item, dims, channels, first=len(sources))
+            elif _is_plain_folder(item):
+                sources += walk.grouped(
+                    walk.files_under(Path(_name(item))), dims=dims, channels=channels
+                )
+            else:
+                cases = find([item], labelled=False).cases
+                tested = [c for c in cases if c.split == "test" and c.image.array is not None]
+                sources += [case.image for case in tested or cases]
+    if not sources:
+        names = ", ".join(map(_name, inputs)) or "The input"
+        raise ScanfitError(
+            f"{names} holds no images. Name images, a folder, a table or an .npz file."
+        )
+    return sources
+
+
+def _is_image_file(item: Data) -> bool:
+    return isinstance(item, str | os.PathLike) and walk.is_image(os.fspath(item))
+
+
+def _is_plain_folder(item: Data) -> bool:
+    """One that doesn't also hold masks."""
+    if not isinstance(item, str | os.PathLike) or not (folder := Path(item)).is_dir():
+        return False
+    return not masks.from_masks(folder, labelled=False) and not any(folder.glob("**/ManualMask"))
 
 
 def _find_one(item: Data, label: LabelColumn, labelled: bool) -> Manifest:
-    if isinstance(item, np.ndarray) or isinstance(item, tuple):  # noqa: SIM101
+    if isinstance(item, np.ndarray | tuple):
         return arrays.from_memory(*(item if isinstance(item, tuple) else (item, None)))
     if isinstance(item, str | os.PathLike):
         if str(item).startswith("medmnist:"):
@@ -116,21 +136,32 @@ def _find_one(item: Data, label: LabelColumn, labelled: bool) -> Manifest:
 
 
 def _find_in_folder(folder: Path, label: LabelColumn, labelled: bool) -> Manifest:
-    files = walk.files_under(folder)
-    found = known.from_known(folder, files) or masks.from_masks(folder, labelled)
-    if found:
+    """A table of images in the folder knows more than the folder's own layout does."""
+    if found := masks.from_masks(folder, labelled):
         return found
-    tables = [file for file in folder.iterdir() if file.suffix.lower() in _TABLES]
-    tables = [file for file in tables if not walk.is_litter(file.name)]
-    found = folders.from_folders(folder, walk.grouped(files), labelled and not tables)
-    if labelled and tables and len({case.labels for case in found.cases}) < 2:
+    files = walk.files_under(folder)
+    found = known.from_known(folder, files)
+    if not found and labelled and (tables := _tables_in(folder)):
         if len(tables) > 1:
             names = listed(map(str, tables))
             raise ScanfitError(f"{folder} holds several tables. Give one of them as DATA:{names}")
+        say(f"Reading the table {tables[0]}")
         return _find_one(tables[0], label, labelled)
     if label.named:
-        raise ScanfitError(f"--label names a table's column, but {folder} is a folder of images.")
-    return found
+        raise ScanfitError(
+            f"--label names a table's column, but {folder} is a folder of images. "
+            "To pick some of its classes, use --positive."
+        )
+    return found or folders.from_folders(folder, walk.grouped(files), labelled)
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    files = sorted(file for file in folder.iterdir() if file.suffix.lower() in _TABLES)
+    if not (files := [file for file in files if not walk.is_litter(file.name)]):
+        return []
+    from scanfit.data.layouts.table import lists_images
+
+    return list(filter(lists_images, files))
 
 
 def _require_exists(path: Path) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from scanfit.clock import Clock
 from scanfit.data.manifest import Case, Manifest
 from scanfit.data.scan import Source
 from scanfit.data.store import fingerprint, stamp
@@ -46,7 +47,7 @@ def download(name: str) -> Path:
     if path.exists():
         return path
     say(f"Downloading {url}")
-    with atomic(path) as temporary:
+    with Clock.paused(), atomic(path) as temporary:
         try:
             with urllib.request.urlopen(url, timeout=60) as reply, temporary.open("wb") as file:
                 shutil.copyfileobj(reply, file)

@@ -9,7 +9,7 @@ from scanfit.errors import ScanfitError, listed
 from scanfit.progress import warn
 
 #: File names of public sets that hold the patient: OAI knees, NIH chests, Kermany's chests.
-_PATIENT = re.compile(r"(\d{7})[LR]\.|(\d{8})_\d{3}\.|(person\d+)_(?:bacteria|virus)_")
+_PATIENT = re.compile(r"(?:(\d{7})[LR]|(000\d{5})_\d{3}|(person\d+)_(?:bacteria|virus)_\w+)\.[pj]")
 
 
 def from_folders(root: Path, sources: list[Source], labelled: bool) -> Manifest:

@@ -21,8 +21,6 @@ _NIH_COLUMNS = {"Patient Age": "age", "Patient Gender": "sex", "Patient Sex": "s
 def from_known(root: Path, files: list[str]) -> Manifest | None:
     if tables := sorted(root.glob("Data_Entry_2017*.csv")):
         return _nih(tables[-1], files)
-    if any((root / name).is_dir() for name in ("labels", "masks")):
-        return None  # the user's own lung masks: a segmentation set
     return _tuberculosis(root, files)
 
 

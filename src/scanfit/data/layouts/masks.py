@@ -32,17 +32,18 @@ def from_masks(root: Path, labelled: bool) -> Manifest | None:
     if not any(masks for _, masks, _ in pairs) and not (described and pairs):
         return None
     own_test = any(masks and split == "test" for _, masks, split in pairs)
-    cases = []
-    for images, masks, split in pairs:
-        sources = grouped(files_under(images), picture_channels=described)
-        split = (split or "train") if own_test else (split if masks else "")
-        if not labelled:
-            cases += [Case(source, split=split) for source in sources]
-        elif masks:
-            cases += _paired(sources, images, masks, split)
-    manifest = Manifest(cases)
+    manifest = Manifest([])
     if described:
         _describe(manifest, root / "dataset.json")
+    for images, masks, split in pairs:
+        split = (split or "train") if own_test else (split if masks else "")
+        cases = []
+        for source in grouped(files_under(images), channels=len(manifest.modalities)):
+            *below, _ = Path(source.files[0]).relative_to(images).parts
+            cases.append(Case(source, split=split or "".join(map(split_named, below[:1]))))
+        if labelled and masks:
+            _pair(cases, images, masks)
+        manifest.cases += cases if masks or not labelled else []
     return manifest
 
 
@@ -50,27 +51,25 @@ def _folders(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_dir()}
 
 
-def _paired(sources: list[Source], images: Path, masks: Path, split: str) -> list[Case]:
+def _pair(cases: list[Case], images: Path, masks: Path) -> None:
     def stem(source: Source, folder: Path) -> str:
         return split_suffix(str(Path(source.name).relative_to(folder)))[0]
 
     unused = {stem(mask, masks): mask for mask in map(Source.file, files_under(masks))}
     short = {_ENDING.sub("", name): name for name in unused}
-    cases, problems = [], []
-    for source in sources:
-        name = stem(source, images)
+    problems = []
+    for case in cases:
+        name = stem(case.image, images)
         bare = _ENDING.sub("", name)
-        mask = unused.pop(next((n for n in (name, bare) if n in unused), short.get(bare, "")), None)
-        if mask is None:
-            problems.append(f"{source.name}: no mask of that name in {masks}")
-        split_here = split or (split_named(Path(name).parts[0]) if Path(name).parent.name else "")
-        cases.append(Case(source, mask=mask, split=split_here))
+        candidates = (name, short.get(name), bare, short.get(bare))
+        case.mask = next((unused.pop(n) for n in candidates if n and n in unused), None)
+        if case.mask is None:
+            problems.append(f"{case.image.name}: no mask of that name in {masks}")
     problems += [f"{mask.name}: no image of that name in {images}" for mask in unused.values()]
     if problems:
         raise ScanfitError(
             f"Images and masks must pair up by name. Add or remove files:{listed(problems)}"
         )
-    return cases
 
 
 def _describe(manifest: Manifest, file: Path) -> None:

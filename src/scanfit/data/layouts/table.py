@@ -73,6 +73,12 @@ def from_table(table: Any, column: LabelColumn, labelled: bool) -> Manifest:
     return Manifest(cases, classes=classes, kind="multilabel" if findings else "")
 
 
+def lists_images(path: Path) -> bool:
+    """Whether it is a table of images that is no output of scanfit's."""
+    rows = _read(path)
+    return (start := _header_row(rows)) is not None and "prediction" not in rows[start]
+
+
 def _read(path: Path) -> list[list[str]]:
     try:
         if path.suffix.lower() == ".xlsx":
@@ -121,7 +127,7 @@ def _header_and_rows(cells: list[list[str]], name: str) -> tuple[list[str], Rows
     start = _header_row(cells)
     if start is None:
         raise ScanfitError(
-            f"{name} has no `image` column. Give it a header row with `image` and `label` or `mask`."
+            f"{name} has no `image` column. Give it a header with `image` and `label` or `mask`."
         )
     header = [title.strip() for title in cells[start]]
     rows = [

@@ -6,14 +6,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from scanfit.data.manifest import natural
-from scanfit.data.readers import DICOM, ITK, NIFTI, PICTURES
+from scanfit.data.readers import DICOM, ITK, NIFTI
 from scanfit.data.scan import Source
 from scanfit.data.writers import split_suffix
 from scanfit.progress import warn
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "$recycle.bin", "@eadir"}
 _CHANNEL = re.compile(r"(.*)_(\d{4})$")
-_MOST_CHANNELS = 16
+_MOST_CHANNELS = 8
 
 
 def is_litter(name: str) -> bool:
@@ -48,29 +48,33 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def grouped(files: list[str], *, picture_channels: bool = False) -> list[Source]:
+def grouped(
+    files: list[str], *, dims: int | None = None, channels: int | None = None
+) -> list[Source]:
     """One source per image, in the order of their first files.
 
-    `x_0000`, `x_0001` are the channels of one volume. Pictures are often numbered that way for
-    other reasons, so they are joined only with `picture_channels`.
+    `x_0000`, `x_0001` are the channels of one image if that many `channels` are expected. Files
+    are also numbered like that for other reasons, so otherwise they are joined only where
+    several volumes have the same numbers. With `dims` 2, DICOM slices stay apart.
     """
-    joinable = (*NIFTI, *ITK, *(PICTURES if picture_channels else ()))
     sources, dicoms = [], []
-    channels: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    numbered: dict[str, dict[int, str]] = defaultdict(dict)
     for file in files:
         stem, suffix = split_suffix(file)
-        if not suffix or suffix.lower() in DICOM:
+        if (not suffix or suffix.lower() in DICOM) and dims != 2:
             dicoms.append(file)
-        elif suffix.lower() in joinable and (match := _CHANNEL.match(stem)):
-            channels[match[1] + suffix].append((int(match[2]), file))
+        elif (channels or suffix.lower() in (*NIFTI, *ITK)) and (match := _CHANNEL.match(stem)):
+            numbered[match[1] + suffix][int(match[2])] = file
         else:
             sources.append(Source.file(file))
-    for numbered in channels.values():
-        numbers, members = zip(*sorted(numbered), strict=True)
-        if numbers == tuple(range(len(numbers))) and len(numbers) <= _MOST_CHANNELS:
-            sources.append(Source(members[0], members))
+    counts = {len(members) for members in numbered.values()}
+    if not channels and len(counts) == 1 and len({Path(name).name for name in numbered}) > 1:
+        channels = min(*counts, _MOST_CHANNELS)
+    for members in numbered.values():
+        if channels and sorted(members) == list(range(channels)):
+            sources.append(Source(members[0], tuple(members[n] for n in range(channels))))
         else:
-            sources += map(Source.file, members)
+            sources += map(Source.file, members.values())
     position = {file: index for index, file in enumerate(files)}
     return sorted(sources + _series(dicoms), key=lambda source: position[source.files[0]])
 
@@ -81,8 +85,9 @@ def _series(files: list[str]) -> list[Source]:
     for file in files:
         if (key := _series_key(file)) is not None:
             folders[Path(file).parent][key].append(file)
+    damaged = [file for groups in folders.values() for file in groups.pop("damaged", [])]
     any_volume = any(len(members) > 1 for groups in folders.values() for members in groups.values())
-    sources = []
+    sources = list(map(Source.file, damaged))
     for folder, groups in folders.items():
         scouts = groups.pop("scout", [])
         volumes = [members for members in groups.values() if len(members) > 1]
@@ -102,17 +107,20 @@ def _series_key(file: str) -> object:
     import pydicom
 
     try:
-        header = pydicom.dcmread(file, stop_before_pixels=True)
+        header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
         if "Rows" not in header:
             stored = str(getattr(header.get("SOPClassUID"), "name", "Image"))
-            return file if "Image" in stored else None
+            return "damaged" if "Image" in stored else None
         if "LOCALIZER" in header.get("ImageType", ()):
             return "scout"
         projection = header.get("Modality") in ("CR", "DX", "MG")
-        if projection or int(header.get("NumberOfFrames") or 1) > 1:
+        if (
+            projection
+            or not header.get("ImagePositionPatient")
+            or int(header.get("NumberOfFrames") or 1) > 1
+        ):
             return file
-        orientation = tuple(round(float(value), 2) for value in header.ImageOrientationPatient)
-        key = (header.SeriesInstanceUID, orientation, header.Rows, header.Columns)
-        return key if header.ImagePositionPatient else file
-    except Exception:  # no geometry, or damaged: the reader says which, beside all other such files
-        return file
+        orientation = tuple(round(float(v), 2) for v in header.get("ImageOrientationPatient") or ())
+        return header.get("SeriesInstanceUID"), orientation, header.Rows, header.Columns
+    except Exception:  # the reader says what is wrong, beside all other such files
+        return "damaged"

@@ -1,6 +1,9 @@
 """Decoding: any supported file becomes a `Scan`. Each library is imported on first use."""
 
+import os
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -44,6 +47,16 @@ def read_mask(source: Source, image: Scan) -> np.ndarray:
     if mask.min() < -0.5 or mask.max() > 65535:
         raise ScanfitError(f"{source.name}: mask values must lie between 0 and 65535")
     return mask.round().astype(np.uint8 if mask.max() < 255.5 else np.uint16)
+
+
+def stored_in(source: Source) -> list[str]:
+    """The source's files, with those in which detached headers keep their voxels."""
+    files = list(source.files)
+    for header in (Path(file) for file in source.files if file.lower().endswith((".mhd", ".nhdr"))):
+        named = re.search(rb"(?:ElementDataFile *=|data ?file:) *(.+)", header.read_bytes())
+        if named and (data := header.parent / os.fsdecode(named[1].strip())).is_file():
+            files.append(str(data))
+    return files
 
 
 def _read(source: Source, *, labels: bool) -> Scan:

@@ -21,7 +21,8 @@ def read_nifti(file: str) -> Scan:
     if voxels.dtype.names:  # RGB
         voxels = structured_to_unstructured(voxels)
     unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)
-    voxels = voxels.reshape((*image.shape, 1, 1)[:3] + (-1,), order="F")
+    sides = (*image.shape, 1, 1)[:3]
+    voxels = voxels.reshape((*sides, -1), order="F")
     return oriented(np.moveaxis(voxels, -1, 0), np.diag([unit, unit, unit, 1]) @ image.affine)
 
 

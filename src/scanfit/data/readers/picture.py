@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
 from scanfit.data.scan import Scan, check_size
+from scanfit.errors import ScanfitError
 
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 
@@ -20,7 +21,16 @@ def read_picture(file: str, *, labels: bool) -> Scan:
             from scanfit.data.readers.itk import read_itk
 
             return Scan(read_itk(file).pixels[:3])  # Pillow would drop the low 8 bits
+        if labels and picture.format == "JPEG":
+            return Scan(_two_levels(np.asarray(ImageOps.exif_transpose(picture).convert("L"))))
         return Scan(_pixels(picture, labels))
+
+
+def _two_levels(mask: np.ndarray) -> np.ndarray:
+    """JPEG blurs a mask's values, which only black and white survive."""
+    if mask.max() > 0 and (mask.max() < 128 or ((mask > 64) & (mask < 192)).mean() > 0.01):
+        raise ScanfitError("a JPEG mask must be black and white; save it as PNG")
+    return (mask[None] >= 128) * np.uint8(255)
 
 
 def _pixels(picture: Image.Image, labels: bool) -> np.ndarray:
