@@ -26,6 +26,12 @@ def hippocampus(bench):
     )
 
 
+def hippocampus_by_image(bench):
+    """The folder as it is, so that a test case's other side may be trained on, as published."""
+    run = bench.scanfit("train", bench.data / "hippocampus", "--time", "3m", out="by-image")
+    bench.note("hippocampus by image", cases=run.metrics["test"]["cases"], **run.figures("dice"))
+
+
 def nnunet(bench):
     table = bench.table("hippocampus.csv", bench.hippocampus())
     shutil.rmtree(bench.work / "nnunet", ignore_errors=True)
@@ -143,4 +149,4 @@ def large_ct(bench):
     bench.note("large CT", predict=[masks.seconds, masks.gigabytes], **run.figures("dice"))
 
 
-BENCHMARKS = [hippocampus, nnunet, pretraining, pretraining_vessel, large_ct]
+BENCHMARKS = [hippocampus, hippocampus_by_image, nnunet, pretraining, pretraining_vessel, large_ct]

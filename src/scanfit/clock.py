@@ -11,6 +11,10 @@ from scanfit.errors import ScanfitError
 from scanfit.progress import duration
 
 
+class TooShort(ScanfitError):
+    pass
+
+
 @dataclass
 class Clock:
     """`budget` is in seconds. `limit` is the user's `--time`; only that is a reason to refuse."""
@@ -50,14 +54,17 @@ class Clock:
         """A clock with that share of what is left."""
         return replace(self, budget=self.elapsed + self.left * share)
 
+    def lacks(self, seconds: float) -> bool:
+        return self.elapsed + seconds > self.limit
+
     def require(self, seconds: float, purpose: str) -> None:
         """Refuse now if `seconds` more would overrun the user's limit."""
-        if self.elapsed + seconds > self.limit:
+        if self.lacks(seconds):
             raise self.too_short(seconds, purpose)
 
-    def too_short(self, seconds: float, purpose: str) -> ScanfitError:
+    def too_short(self, seconds: float, purpose: str) -> TooShort:
         needed = math.ceil(1.2 * (self.elapsed + seconds) + 5)
-        return ScanfitError(
+        return TooShort(
             f"--time of {duration(self.limit)} is too short {purpose}. "
             f"Give at least --time {needed}s."
         )

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from scanfit.auto.assess import assess, model_logits
-from scanfit.auto.learn import Learnt, decide, learn, prediction_seconds
+from scanfit.auto.learn import Learnt, decide, learn
+from scanfit.auto.timing import prediction_seconds
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
 from scanfit.data.study import Study

@@ -134,8 +134,8 @@ def _copies(study: Study) -> list[Finding]:
         findings.append(Finding("duplicates", text, files))
     if study.contradictory:
         text = (
-            f"{len(study.contradictory)} pictures appear with different labels; "
-            f"{len(study.splits.rows(EXCLUDED))} images are excluded for it."
+            f"{len(study.contradictory)} pictures appear with different labels. "
+            "They are excluded unless they came with a split."
         )
         files = tuple(" = ".join(_names(study, rows)) for rows in study.contradictory)
         findings.append(Finding("contradictory labels", text, files))

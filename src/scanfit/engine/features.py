@@ -14,39 +14,44 @@ from scanfit.model.member import batch_size, infer
 from scanfit.nets.classifier import Classifier
 from scanfit.progress import bar
 
-_SECONDS_BETWEEN_SAVES = 2
+_SECONDS_BETWEEN_SAVES, _BATCHES_TO_JUDGE_BY = 2, 5
 
 
 class Features:
     def __init__(self, network: Classifier, store: Store, device: Device, folder: Path) -> None:
         self.network, self.store, self.device = device.place(network).eval(), store, device
-        self.folder = folder
+        self.folder, self.seconds_each = folder, 0.0
         self.known: dict[int, np.ndarray] = {}
         for file in folder.glob("[0-9]*.npz"):
             with np.load(file, allow_pickle=False) as saved:
                 self.known.update(zip(saved["rows"].tolist(), saved["features"], strict=True))
         ranks.require_equal(len(self.known))
 
-    def of(self, rows: np.ndarray, clock: Clock) -> np.ndarray:
-        """Refuses once it is clear that `clock` is far too short."""
+    def of(self, rows: np.ndarray, clock: Clock, more: int = 0) -> np.ndarray:
+        """Refuses once it is clear that the time won't do for these and `more` images."""
         missing = [row for row in rows.tolist() if row not in self.known]
-        size = batch_size(self.network.spec, self.device)
-        step, unsaved, saved = size * ranks.count(), [], time.monotonic()
-        started = saved
-        with bar(f"features of {self.network.spec.name}") as show:
+        size, name = batch_size(self.network.spec, self.device), self.network.spec.name
+        step, times = size * ranks.count(), []
+        unsaved: list[int] = []
+        with bar(f"features of {name}") as show:
+            saved = time.monotonic()
             for start in range(0, len(missing), step):
-                part = missing[start : start + step]
+                part, before = missing[start : start + step], time.monotonic()
                 images = [self.store.arrays[row][0] for row in part]
                 found = infer(self.network.features, images, size, self.device)
                 self.known.update(zip(part, found, strict=True))
                 unsaved += part
-                show((start + len(part)) / len(missing))
-                spent = time.monotonic() - started
-                if spent > 2 and ranks.count() == 1:
-                    needed = spent * (len(missing) / (start + len(part)) - 1)
-                    clock.require(0.85 * needed, f"to run {self.network.spec.name} on each image")
                 if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES and ranks.rank() == 0:
-                    with atomic(self.folder / f"{unsaved[0]}.npz") as temporary:
-                        np.savez(temporary, rows=unsaved, features=[self.known[r] for r in unsaved])
+                    self._save(unsaved)
                     unsaved, saved = [], time.monotonic()
+                show((start + len(part)) / len(missing))
+                times.append((time.monotonic() - before) / len(part))
+                self.seconds_each = float(np.median(times[-50:]))
+                needed = self.seconds_each * (len(missing) - start - len(part) + more)
+                if len(times) >= _BATCHES_TO_JUDGE_BY and ranks.agreed(clock.lacks(0.95 * needed)):
+                    raise clock.too_short(needed, f"to run {name} on each image")
         return np.stack([self.known[row] for row in rows.tolist()])
+
+    def _save(self, rows: list[int]) -> None:
+        with atomic(self.folder / f"{rows[0]}.npz") as temporary:
+            np.savez(temporary, rows=rows, features=[self.known[row] for row in rows])

@@ -8,7 +8,8 @@ from typing import Any, Unpack
 import pandas as pd
 
 from scanfit.auto.grid import Grid, cost, legs
-from scanfit.auto.learn import finish, prediction_seconds
+from scanfit.auto.learn import finish
+from scanfit.auto.timing import prediction_seconds
 from scanfit.data.layouts import Data, gather
 from scanfit.data.manifest import Manifest
 from scanfit.errors import ScanfitError

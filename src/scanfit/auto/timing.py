@@ -1,0 +1,43 @@
+"""How long predictions will take, so that training can leave time for them."""
+
+import math
+import sys
+
+import numpy as np
+
+from scanfit import ranks
+from scanfit.auto import hardware
+from scanfit.auto.trainer import Trainer
+from scanfit.data.study import Study
+from scanfit.model.member import Member, batch_size, needs_windows
+from scanfit.nets.spec import NetSpec
+
+
+def _seconds_per_image(function: hardware.Function, spec: NetSpec, trainer: Trainer) -> float:
+    device = trainer.feed.device
+    count = max(1, batch_size(spec, device) // 4) if spec.role == "classify" else 1
+    seconds = hardware.seconds(function, (count, spec.channels, *spec.shape), device)
+    return ranks.agreed(seconds / count / ranks.count())
+
+
+def prediction_seconds(trainer: Trainer, study: Study, member: Member, rows: np.ndarray) -> float:
+    """An estimate, on the safe side, for predicting and scoring `rows`."""
+    spec = member.spec
+    if trainer.plan.recipe.frozen and spec.role == "classify":
+        rows = np.setdiff1d(rows, study.splits.rows("train", "val"))
+    each = _seconds_per_image(member.network, spec, trainer) * (1 + len(member.views))
+    if spec.role == "classify":
+        return 1.1 * each * len(rows)
+    total, windowed = 0.0, False
+    for row in rows:
+        shape = np.array(trainer.feed.store.arrays[row][0].shape[1:])
+        patches = np.prod(np.ceil(shape / 8) * 8 / spec.shape)
+        if needs_windows(spec, shape.tolist()):
+            windowed, patches = (
+                True,
+                1.1 * np.prod(1 + np.ceil((shape / spec.shape - 1) / 0.75).clip(0)),
+            )
+        scoring = 0.01 + math.prod(study.survey.store.facts[row]["shape"]) * spec.outputs * 2e-8
+        total += 1.2 * each * patches + scoring
+    pictures = 3 * total / max(len(rows), 1)  # the report predicts three cases again
+    return total + pictures + 3 * (windowed and "monai" not in sys.modules)
