@@ -17,6 +17,8 @@ def _seeds(bench, name, *options):
 
 
 def _official(bench, name):
+    if not bench.peer_epochs:
+        return
     found = bench.peer(
         "medmnist_official.py", bench.data / f"medmnist/{name}.npz", bench.peer_epochs
     )

@@ -33,6 +33,24 @@ def start_up(bench):
     )
 
 
+def time_limits(bench):
+    breast, chest = bench.data / "medmnist/breastmnist.npz", bench.data / "chest/labels.csv"
+    for seconds, *command in (
+        (20, "train", breast),
+        (20, "train", bench.data / "hippocampus"),
+        (40, "train", chest, "--folds", 3),
+        (30, "search", breast, "--lr", "1e-3,1e-4", "--batch-size", "16,32"),
+    ):
+        run = bench.scanfit(*command, "--time", seconds, out="limit")
+        bench.note(
+            "time limit",
+            command=command[0],
+            data=command[1].name,
+            limit=seconds,
+            seconds=run.seconds,
+        )
+
+
 def step(bench):
     """A training step on our path and in stock fp32, without loading."""
     import torch
@@ -103,4 +121,4 @@ def monai(bench):
     )
 
 
-BENCHMARKS = [start_up, step, monai]
+BENCHMARKS = [start_up, time_limits, step, monai]

@@ -71,7 +71,7 @@ def pretraining(bench):
     table = bench.table("hippocampus.csv", bench.hippocampus())
     starts = _pretrained(bench, "hippocampus", table, "2m")
     for share, draws in ((0.02, bench.seeds), (0.1, 1), (1.0, 1)):
-        options = *_recipe(bench, "steps = 100"), "--mirror", "x"
+        options = *_recipe(bench, "steps = 150"), "--mirror", "none"
         runs = _arms(bench, "hippocampus", table, starts, share, draws, *options)
         tables = {
             arm: [pd.read_csv(run.folder / "predictions.csv") for run in runs[arm]] for arm in runs

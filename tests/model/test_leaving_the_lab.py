@@ -44,7 +44,9 @@ def test_auto_exports_and_explains_its_combined_model(pictures, tmp_path, monkey
         "frozen_choices",
         lambda *_: [[pretrained.DINO.at(56), pretrained.MOBILENET.at(64)]],
     )
-    run = scanfit.train(pictures, out=tmp_path / "run", epochs=3, size=64, label_fraction=0.5)
+    run = scanfit.train(
+        pictures, out=tmp_path / "run", epochs=3, size=64, label_fraction=0.5, report_images=False
+    )
     assert {bool(member.spec.taps) for member in scanfit.load(run).members} == {True, False}
     assert run.metrics["test"]["auc"]["value"] > 0.95
     assert_exports(run, tmp_path / "m.onnx")
@@ -77,3 +79,18 @@ def test_saliency_lands_on_the_lesion_and_depends_on_the_weights(run, tmp_path):
     for parameter in model.members[0].parameters():
         parameter.normal_(0, 0.05)
     assert on_the_lesion(scanfit.explain(model, IMAGES)) < on_the_lesion(maps) - 0.03
+
+
+def test_saliency_lands_on_a_lesion_in_3d(tmp_path):
+    rng = np.random.default_rng(0)
+    volumes, labels = rng.integers(60, 120, (60, 16, 16, 16), dtype=np.uint8), np.arange(60) % 2
+    for volume, corner in zip(
+        volumes[1::2], [(2, 9, 2), *rng.integers(1, 11, (29, 3))], strict=True
+    ):
+        volume[*map(slice, corner, np.add(corner, 4))] += 120
+    run = scanfit.train((volumes, labels), out=tmp_path / "run", epochs=8)
+    (heat,) = scanfit.explain(run, volumes[1], out=tmp_path)
+    assert (
+        np.abs(np.subtract(np.unravel_index(heat.argmax(), heat.shape), (3.5, 10.5, 3.5))).max() < 3
+    )
+    assert (tmp_path / "0.png").exists()

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
@@ -45,7 +45,7 @@ _LEAST_SECONDS = 3
 
 @dataclass
 class Session:
-    """`given` are the options as the user gave them."""
+    """`given` are the options as the user gave them. `read` sets `study` and `audit`."""
 
     command: str
     given: Mapping[str, Any]
@@ -53,8 +53,8 @@ class Session:
     workspace: Workspace
     clock: Clock
     device: Device
-    study: Study = None  # type: ignore[assignment]
-    audit: Audit = None  # type: ignore[assignment]
+    study: Study = field(init=False)
+    audit: Audit = field(init=False)
 
     @property
     def options(self) -> Options:

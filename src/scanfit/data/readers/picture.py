@@ -40,8 +40,7 @@ def _pixels(picture: Image.Image, labels: bool) -> np.ndarray:
         return 65535 - np.asarray(picture)[None]
     if picture.mode.startswith(("I", "F")) or (labels and picture.mode == "P"):
         return np.asarray(picture)[None]
-    if picture.mode in ("1", "L", "LA"):
+    colours = np.reshape(picture.getpalette() or [0, 0, 1], (-1, 3))
+    if picture.mode in ("1", "L", "LA") or not np.ptp(colours, axis=1).any():
         return np.asarray(picture.convert("L"))[None]
-    if picture.mode == "P":
-        picture = picture.convert("RGBA")
-    return np.asarray(picture.convert("RGB")).transpose(2, 0, 1)
+    return np.stack([np.asarray(band) for band in picture.convert("RGBA").split()[:3]])
