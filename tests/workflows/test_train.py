@@ -232,3 +232,24 @@ def test_evaluate_knows_a_training_patients_new_image(tmp_path):
     run = scanfit.train(frame[:20], out=tmp_path / "run", test_fraction=0, **made.QUICK)
     later = frame[20:].assign(patient=["100003", *frame["patient"][21:]])
     assert scanfit.evaluate(run, later, out=tmp_path / "out").metrics["leaking_cases"] == 1
+
+
+def test_running_out_of_memory_stops_clearly(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr("scanfit.tasks.classify.Classify.loss", lambda *_: torch.empty(2**58))
+    with pytest.raises(ScanfitError, match="Lower --batch-size"):
+        scanfit.train(pictures, out=tmp_path, **made.QUICK)
+    assert not (tmp_path / "run.json").exists()
+
+
+@pytest.mark.parametrize("kind", ["pictures", "volumes"])
+def test_the_bf16_path_trains_and_predicts(kind, request, tmp_path, monkeypatch):
+    """Emulated where the CPU lacks the instructions."""
+    monkeypatch.setattr("scanfit.device._cpu_has_bf16", lambda: True)
+    data = request.getfixturevalue(kind)
+    run = scanfit.train(data, out=tmp_path / "run", init="none", epochs=1, label_fraction=0.25)
+    assert "bf16" in (run.folder / "run.json").read_text()
+    exact = scanfit.evaluate(run, data, out=tmp_path / "out", precision="fp32", report_images=False)
+    name = "brier" if kind == "pictures" else "dice"
+    assert run.metrics["test"][name]["value"] == pytest.approx(
+        exact.metrics["test"][name]["value"], abs=0.02
+    )

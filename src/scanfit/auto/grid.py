@@ -5,8 +5,10 @@ schedule. Every cell runs the first leg before any is dropped, so the outcome do
 the order, on the number of processes, or on a kill.
 """
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -80,22 +82,11 @@ class Grid:
         alive, plan, start = list(range(len(self.cells))), legs(len(self.cells), prune), 0.0
         for leg, (share, count) in enumerate(plan):
             alive = sorted(alive, key=lambda cell: self._losses(start).get(cell, 0))[:count]
-            for waits in (False, True):  # first the cells that no other process has taken
-                for cell in alive:
-                    try:
-                        with self.lock(f"cell-{cell}").acquire(blocking=waits):
-                            if cell not in (done := self._losses(share)):
-                                rest = [(share, count - len(done)), *plan[leg + 1 :]]
-                                free = clock.less(overhead * sum(cells for _, cells in rest))
-                                self._leg(
-                                    cell,
-                                    share,
-                                    free.part(1 / cost(rest, start))
-                                    if self.trainer.plan.budget
-                                    else clock,
-                                )
-                    except Timeout:
-                        continue
+            for cell in self._unclaimed(alive, share):
+                rest = [(share, count - len(self._losses(share))), *plan[leg + 1 :]]
+                free = clock.less(overhead * sum(cells for _, cells in rest))
+                timed = free.part(1 / cost(rest, start))
+                self._leg(cell, share, timed if self.trainer.plan.budget else clock)
             start = share
         reached = {
             cell: (share, loss) for share, _ in plan for cell, loss in self._losses(share).items()
@@ -118,6 +109,14 @@ class Grid:
         recipe = replace(self.cells[cell], keep="loss")
         member, name = self.trainer.member(recipe), self._name(cell)
         return member, self.trainer.train(member, self.study, name, recipe, clock, until)
+
+    def _unclaimed(self, cells: list[int], share: float) -> Iterator[int]:
+        """Each cell that still needs this leg, under its lock. Those that another process holds
+        come last, and only if that process died."""
+        for waits, cell in itertools.product((False, True), cells):
+            with suppress(Timeout), self.lock(f"cell-{cell}").acquire(blocking=waits):
+                if cell not in self._losses(share):
+                    yield cell
 
     def _name(self, cell: int) -> str:
         return f"lr {self.cells[cell].lr:g}, batch {self.cells[cell].batch_size}"

@@ -15,6 +15,7 @@ from scanfit.model.folder import save_run
 from scanfit.recipe.options import PretrainOptions, parse_options
 from scanfit.report.content import Content, Example
 from scanfit.report.page import render
+from scanfit.workflows.provenance import provenance_of
 from scanfit.workflows.publish import write_history_and_splits
 from scanfit.workflows.result import Result
 from scanfit.workflows.session import open_session
@@ -43,7 +44,7 @@ def pretrain(
                 name[4:]: value for name, value in history[-1].items() if name[:4] == "val_"
             }
             metrics: dict[str, Any] = {"task": {"kind": checked.method}, "pretext": held_out}
-            provenance = session.provenance(plan)
+            provenance = provenance_of(session, plan)
             content = Content(metrics, session.audit, provenance, history)
             content.examples = _puzzle(trainer, study) if checked.report_images else []
             write_history_and_splits(folder, study, history)

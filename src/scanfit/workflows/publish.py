@@ -22,6 +22,7 @@ from scanfit.report.page import render
 from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.summary import Outcomes, by_level, summarise
 from scanfit.workflows.examples import examples
+from scanfit.workflows.provenance import provenance_of
 from scanfit.workflows.session import Session
 from scanfit.workflows.tables import outcomes_table, splits_table, write_medmnist_result
 
@@ -138,7 +139,7 @@ def publish_run(
         warn(
             f"The threshold rests on {decision.cases} cases. With --folds 5 it would use them all."
         )
-    provenance = session.provenance(trainer.plan)
+    provenance = provenance_of(session, trainer.plan)
     provenance["kept"] = [f"{m.spec.name} ({m.weight:.2f})" for m in learnt.model.members]
     write_history_and_splits(folder, study, history)
     publication = Publication(
