@@ -69,7 +69,7 @@ def _recipe(bench, text):
 
 def pretraining(bench):
     table = bench.table("hippocampus.csv", bench.hippocampus())
-    starts = _pretrained(bench, "hippocampus", table, "2m")
+    starts = _pretrained(bench, "hippocampus", table, "90s")
     for share, draws in ((0.02, bench.seeds), (0.1, 1), (1.0, 1)):
         options = *_recipe(bench, "steps = 150"), "--mirror", "none"
         runs = _arms(bench, "hippocampus", table, starts, share, draws, *options)
@@ -94,7 +94,7 @@ def pretraining(bench):
 
 def pretraining_vessel(bench):
     data = bench.data / "medmnist/vesselmnist3d.npz"
-    starts = _pretrained(bench, "vessel", data, "1m")
+    starts = _pretrained(bench, "vessel", data, "40s")
     strides = json.loads((starts["masked"] / "run.json").read_text())["members"][0]["spec"][
         "strides"
     ]

@@ -79,7 +79,7 @@ class Target:
 
 def label_key(label: str) -> str:
     """One key for `Normal` and `normal `, and for `1` and `1.0`."""
-    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", " ".join(label.split()).casefold())
+    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", " ".join(label.replace("\0", " ").split()).casefold())
 
 
 def class_target(manifest: Manifest, positive: tuple[str, ...] = ()) -> Target:

@@ -1,23 +1,46 @@
 """The network of Rubik's Cube+: one encoder for every cube, and three heads."""
 
+import itertools
 import math
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from scanfit.device import channels_last
+from scanfit.errors import ScanfitError
 from scanfit.nets.encoders import Encoder
 from scanfit.nets.spec import NetSpec
 
-_FEATURES, _HIDDEN = 64, 512
+_FEATURES, _HIDDEN = 64, 256
+_CANDIDATES = 20_000
+
+
+@cache
+def choose_permutations(cubes: int, count: int) -> np.ndarray:
+    """Greedily, each the candidate with the largest Hamming distance to its nearest chosen one."""
+    if count > min(math.factorial(cubes), _CANDIDATES // 2):
+        raise ScanfitError(f"{cubes} cubes don't allow {count} orders. Lower --permutations.")
+    if cubes <= 8:
+        candidates = np.array(list(itertools.permutations(range(cubes))))
+    else:
+        candidates = np.random.default_rng(0).random((_CANDIDATES, cubes)).argsort(axis=1)
+    chosen, nearest = [], np.full(len(candidates), cubes)
+    for _ in range(count):
+        chosen.append(candidates[nearest.argmax()])
+        nearest = np.minimum(nearest, (candidates != chosen[-1]).sum(axis=1))
+    return np.array(chosen)
 
 
 class CubeNet(nn.Module):
     """From batch × cubes × channels × sides to logits: K orders, 2M turns, then M masks.
 
-    Each head has one hidden layer; deeper ones stay at chance.
+    Each head has one hidden layer; deeper ones stay at chance. Beside it runs a linear path whose
+    weights all cubes share, so that what is learnt for one slot holds for the other slots too.
     """
+
+    places: Tensor
 
     def __init__(self, spec: NetSpec) -> None:
         super().__init__()
@@ -34,7 +57,14 @@ class CubeNet(nn.Module):
             for outputs in (spec.outputs, 2 * spec.cubes, spec.cubes)
         )
 
+        self.shared = nn.Linear(_FEATURES, spec.cubes + 3)
+        orders = torch.tensor(choose_permutations(spec.cubes, spec.outputs))
+        self.register_buffer("places", nn.functional.one_hot(orders, spec.cubes).flatten(1).float())
+
     def forward(self, cubes: Tensor) -> Tensor:
         maps = self.trunk(channels_last(2 * cubes.flatten(0, 1) - 1))[-1]
-        features = self.neck(maps).reshape(len(cubes), -1)
-        return torch.cat([head(features) for head in self.head], dim=1).float()
+        features = self.neck(maps).unflatten(0, cubes.shape[:2])
+        origins, flags = self.shared(features).split([cubes.shape[1], 3], dim=2)
+        direct = torch.cat([origins.flatten(1) @ self.places.T, flags.mT.flatten(1)], dim=1)
+        joint = torch.cat([head(features.flatten(1)) for head in self.head], dim=1)
+        return (direct + joint).float()

@@ -1,6 +1,5 @@
 """Rubik's Cube+ (Zhu et al. 2020): find the order, the turns and the masks of a volume's cubes."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,26 +12,11 @@ from torch.nn import functional as F
 from scanfit.data.augment import augment
 from scanfit.data.feed import Feed, cut, unit
 from scanfit.errors import ScanfitError
+from scanfit.nets.cube import choose_permutations
 from scanfit.recipe.recipe import Recipe
 
 #: Half turns about the vertical axis and about the side-to-side one. Each flips two axes.
 TURNS = ((), (-3, -2), (-2, -1))
-_CANDIDATES = 20_000
-
-
-def choose_permutations(cubes: int, count: int) -> np.ndarray:
-    """Greedily, each the candidate with the largest Hamming distance to its nearest chosen one."""
-    if count > min(math.factorial(cubes), _CANDIDATES // 2):
-        raise ScanfitError(f"{cubes} cubes don't allow {count} orders. Lower --permutations.")
-    if cubes <= 8:
-        candidates = np.array(list(itertools.permutations(range(cubes))))
-    else:
-        candidates = np.random.default_rng(0).random((_CANDIDATES, cubes)).argsort(axis=1)
-    chosen, nearest = [], np.full(len(candidates), cubes)
-    for _ in range(count):
-        chosen.append(candidates[nearest.argmax()])
-        nearest = np.minimum(nearest, (candidates != chosen[-1]).sum(axis=1))
-    return np.array(chosen)
 
 
 def cube_shape(volume: tuple[int, ...], grid: tuple[int, ...]) -> tuple[int, ...]:
@@ -41,6 +25,11 @@ def cube_shape(volume: tuple[int, ...], grid: tuple[int, ...]) -> tuple[int, ...
     if min(cells) < 4:
         raise ScanfitError(f"Volumes of {volume} voxels are too small for a grid of {grid}.")
     return tuple(min(48, cell - max(1, round(cell / 7))) for cell in cells)
+
+
+def _summed_over_cubes(logits: Tensor, flags: Tensor) -> Tensor:
+    """With a mean, the order's loss prevails, and the encoder learns to ignore the turns."""
+    return F.binary_cross_entropy_with_logits(logits, flags, reduction="sum") / len(flags)
 
 
 @dataclass(frozen=True)
@@ -92,7 +81,7 @@ class Rubik:
         (order, *flags), (true_order, *true_flags) = self._parts(outputs), self._parts(targets)
         losses = [
             F.cross_entropy(order, true_order[:, 0].long()),
-            *map(F.binary_cross_entropy_with_logits, flags, true_flags),
+            *(_summed_over_cubes(*pair) for pair in zip(flags, true_flags, strict=True)),
         ]
         weighted = zip(self.recipe.loss_weights, losses, strict=True)
         return torch.stack([weight * loss for weight, loss in weighted]).sum()
