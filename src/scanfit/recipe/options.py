@@ -69,7 +69,9 @@ class TrainOptions(_Labelled, _OneFit, total=False):
 
 
 class PretrainOptions(RunOptions, _OneFit, total=False):
-    method: Annotated[Literal["masked", "rubik"], "Masked autoencoder (default) or Rubik's Cube+."]
+    method: Annotated[
+        Literal["masked", "rubik"], "Rubik's Cube+ (default in 3D) or a masked autoencoder."
+    ]
     grid: Annotated[str | Sequence[int], "Rubik: cubes along each axis (2,2,2)."]
     permutations: Annotated[int, "Rubik: the number of orders, K (100)."]
     loss_weights: Annotated[str | Sequence[float], "Rubik: order, turn and mask weights (1,1,1)."]
@@ -102,7 +104,7 @@ class Options:
     mirror: str | None = None
     device: str = "auto"
     precision: str = "auto"
-    method: str = "masked"
+    method: str | None = None
     prune: bool = True
     report_images: bool = True
     resume: bool = False

@@ -35,7 +35,8 @@ def pretrain(
     with open_session("pretrain", out, options, checked) as session:
         session.read(session.find(gather(data, *more), labelled=False), labelled=False)
         study, folder = session.study, session.workspace.folder
-        trainer = session.plan("rubik" if checked.method == "rubik" else "masked")
+        method = checked.method or _better_method(study)
+        trainer = session.plan("rubik" if method == "rubik" else "masked")
         plan, clock = trainer.plan, session.clock.less(2)
         member = trainer.member(plan.recipe)
         history = trainer.train(member, study, "pretraining", plan.recipe, clock).history
@@ -43,7 +44,7 @@ def pretrain(
             held_out = {
                 name[4:]: value for name, value in history[-1].items() if name[:4] == "val_"
             }
-            metrics: dict[str, Any] = {"task": {"kind": checked.method}, "pretext": held_out}
+            metrics: dict[str, Any] = {"task": {"kind": method}, "pretext": held_out}
             provenance = provenance_of(session, plan)
             content = Content(metrics, session.audit, provenance, history)
             content.examples = _puzzle(trainer, study) if checked.report_images else []
@@ -52,6 +53,12 @@ def pretrain(
             write_text(folder / "report.html", render(content))
             save_run(folder, (plan.preprocessing, member), study.memory(), provenance)
     return Result(Path(out))
+
+
+def _better_method(study: Study) -> str:
+    """Rubik's Cube+ gained more in the benchmarks, but needs volumes thick enough to cut up."""
+    shapes = np.array(study.survey.fact("shape"))[study.splits.rows("train")]
+    return "rubik" if study.survey.dims == 3 and np.median(shapes, axis=0).min() >= 16 else "masked"
 
 
 def _puzzle(trainer: Trainer, study: Study) -> list[Example]:
