@@ -227,4 +227,4 @@ def _learning(axes: Axes, history: list[dict[str, Any]], names: list[str]) -> No
                     label=label,
                 )
     axes.set(xlabel="Epoch")
-    axes.legend(loc="upper right" if "train_loss" in names else "lower right")
+    axes.legend()

@@ -1,5 +1,7 @@
 """The figures of one set of cases, as `metrics.json` holds them."""
 
+import math
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,8 +27,16 @@ def summarise(outcomes: Outcomes, patients: np.ndarray, *, brief: bool = False) 
 def by_level(
     outcomes: Outcomes, patients: np.ndarray, levels: np.ndarray, *, brief: bool = True
 ) -> dict[str, Any]:
-    chosen = {str(level): levels == level for level in np.unique(levels)}
+    chosen = {str(level): levels == level for level in sorted(set(levels), key=_in_order)}
     return {
         level: summarise(outcomes[rows], patients[rows], brief=brief)
         for level, rows in chosen.items()
     }
+
+
+def _in_order(level: str) -> tuple[float, str]:
+    """Ranges such as `<40`, `40 to <60` by their first number, and words after them."""
+    if level.startswith("<"):
+        return -math.inf, level
+    number = re.match(r"-?\d+(\.\d+)?", level)
+    return float(number[0]) if number else math.inf, level
