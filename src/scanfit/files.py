@@ -70,9 +70,7 @@ def read_csv(path: Path) -> pd.DataFrame:
     import pandas as pd
 
     text = dict.fromkeys(("image", "prediction", "label", "site", "digest"), unguarded)
-    return pd.read_csv(path, converters=text, float_precision="round_trip").rename(
-        columns=unguarded
-    )
+    return pd.read_csv(path, converters=text).rename(columns=unguarded)
 
 
 def unguarded(cell: str) -> str:

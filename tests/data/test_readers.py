@@ -217,3 +217,12 @@ def test_nibabel_samples_agree_with_itk(name):
     first = image[:, :, :, 0] if image.GetDimension() == 4 else image
     expected = sitk.GetArrayFromImage(sitk.DICOMOrient(first, "RAS")).T
     np.testing.assert_allclose(made.read(NIBABEL / name).pixels[0], expected, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["plain.dcm", "rle.dcm", "lossless.dcm", "j2k-inverted.dcm"])
+def test_truncated_dicom_is_refused(tmp_path, name):
+    FORMS[name](file := tmp_path / name)
+    file.write_bytes(file.read_bytes()[:-800])
+    with pytest.raises(ScanfitError, match=name):
+        made.read(file)

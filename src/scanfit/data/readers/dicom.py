@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 
 from scanfit.data.geometry import LPS_TO_RAS, oriented
@@ -81,19 +80,14 @@ def _frames(file: str) -> tuple[Any, np.ndarray]:
     header.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
     count = int(header.get("NumberOfFrames") or 1)
     check_size((header.Columns, header.Rows, count))
-    if get_decoder(header.file_meta.TransferSyntaxUID).is_available and _pydicom_decodes(header):
+    try:
         values = _real_values(header, header.pixel_array)
-    else:
+    except RuntimeError:  # pydicom's decoders lack JPEG Lossless, JPEG-LS and 12-bit JPEG
         import SimpleITK as sitk
 
         # GDCM applies the palette, the slope and the inversion itself.
         values = sitk.GetArrayFromImage(sitk.ReadImage(file, imageIO="GDCMImageIO"))
     return header, np.moveaxis(values.reshape(count, header.Rows, header.Columns, -1), -1, 1)
-
-
-def _pydicom_decodes(header: Any) -> bool:
-    """Pillow, pydicom's JPEG decoder here, stops at 8 bits."""
-    return header.file_meta.TransferSyntaxUID != pydicom.uid.JPEGExtended12Bit
 
 
 def _real_values(header: Any, stored: np.ndarray) -> np.ndarray:
