@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from scanfit.errors import ScanfitError, listed
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -42,6 +44,13 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def require_new(paths: list[Path]) -> None:
+    """For images: an existing one could be a scan, or a mask that someone drew or corrected."""
+    if taken := [str(path) for path in paths if path.exists()]:
+        names = listed(taken, 5)
+        raise ScanfitError(f"These files exist and stay as they are. Choose another --out:{names}")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -44,6 +44,16 @@ def gathered(value: Value) -> list[Value]:
     values: list[Any] = [None] * count()
     dist.all_gather_object(values, value)
     return values
+
+
+def own_share(jobs: Sequence[Value]) -> Sequence[Value]:
+    return jobs[rank() :: count()]
+
+
+def all_shares(results: list[Value]) -> list[Value]:
+    """From the results of each rank's `own_share`, all of them in the jobs' order."""
+    parts = gathered(results)
+    return [parts[at % len(parts)][at // len(parts)] for at in range(sum(map(len, parts)))]
 
 
 def require_equal(resumed: int) -> None:

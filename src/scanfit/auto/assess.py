@@ -40,7 +40,7 @@ def assess(
         if trainer:
             return model.outcomes(model_logits(trainer, model, rows), study.truth[rows])
         return model.outcomes(model.logits([store.arrays[r][0] for r in rows]), study.truth[rows])
-    own, scores = rows[ranks.rank() :: ranks.count()], []
+    own, scores = ranks.own_share(rows.tolist()), []
     with bar("scoring masks") as show:
         for row in own:
             truth = _full_mask(study, row)
@@ -51,9 +51,7 @@ def assess(
                 [score_mask(_any_of(truth, v), _any_of(found, v), spacing) for v in structures]
             )
             show(len(scores) / len(own))
-    parts = ranks.gathered(scores)
-    ordered = [parts[at % len(parts)][at // len(parts)] for at in range(len(rows))]
-    return MaskOutcomes(model.target.classes, np.array(ordered))
+    return MaskOutcomes(model.target.classes, np.array(ranks.all_shares(scores)))
 
 
 def _any_of(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:

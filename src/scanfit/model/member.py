@@ -77,6 +77,5 @@ def infer(
 def shared_out(run: Callable[[int], Tensor], jobs: Sequence[int], device: Device) -> np.ndarray:
     """The joined results of the jobs, each done by exactly one rank."""
     with torch.inference_mode(), device.precision():
-        own = [run(job).float() for job in jobs[ranks.rank() :: ranks.count()]]
-    parts = ranks.gathered([result.cpu().numpy() for result in own])
-    return np.concatenate([parts[at % len(parts)][at // len(parts)] for at in range(len(jobs))])
+        own = [run(job).float() for job in ranks.own_share(jobs)]
+    return np.concatenate(ranks.all_shares([result.cpu().numpy() for result in own]))

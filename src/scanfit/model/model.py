@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from scanfit.data.feed import unit
-from scanfit.data.geometry import resize
+from scanfit.data.geometry import on_grid, resize
 from scanfit.data.layouts import find_inputs, gather
 from scanfit.data.preprocessing import Preprocessing
 from scanfit.data.scan import Scan, Source
@@ -64,8 +64,6 @@ class Model:
         sources = self.sources(*inputs)
         if self.target.kind != "mask":
             return self.classify(sources)
-        from scanfit.data.geometry import on_grid
-
         found = self.segment(sources)
         return [on_grid(mask, scan.grid) if scan.grid else mask for _, scan, mask, _ in found]
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from scanfit.data.store import Store
-from scanfit.data.study import Study
 from scanfit.model.model import Model
 from scanfit.model.saliency import saliency
 from scanfit.report.content import Example
@@ -15,11 +14,9 @@ from scanfit.stats.summary import Outcomes
 _ERRORS = 4
 
 
-def examples(
-    model: Model, study: Study, store: Store, rows: np.ndarray, outcomes: Outcomes
-) -> list[Example]:
+def examples(model: Model, store: Store, rows: np.ndarray, outcomes: Outcomes) -> list[Example]:
     if isinstance(outcomes, MaskOutcomes):
-        return _best_median_worst(model, study, store, rows, outcomes)
+        return _best_median_worst(model, store, rows, outcomes)
     return _confident_errors(model, store, rows, outcomes)
 
 
@@ -42,7 +39,7 @@ def _confident_errors(
 
 
 def _best_median_worst(
-    model: Model, study: Study, store: Store, rows: np.ndarray, outcomes: MaskOutcomes
+    model: Model, store: Store, rows: np.ndarray, outcomes: MaskOutcomes
 ) -> list[Example]:
     dice = mean_of_defined(outcomes.scores[..., 0])
     ranked = np.argsort(-dice)[: np.isfinite(dice).sum()]

@@ -8,8 +8,7 @@ import numpy as np
 
 from scanfit.data.stream import stream
 from scanfit.data.writers import output_names, split_suffix
-from scanfit.errors import ScanfitError, listed
-from scanfit.files import atomic
+from scanfit.files import atomic, require_new
 from scanfit.model.model import Model
 from scanfit.model.saliency import saliency
 from scanfit.progress import say
@@ -34,10 +33,7 @@ def explain(
     sources, maps = model.sources(inputs, *more), []
     stems = [split_suffix(str(name))[0] for name in output_names(sources)] if out else []
     paths = [Path(out or "") / f"{stem}.png" for stem in stems]
-    if taken := [str(path) for path in paths if path.exists()]:
-        raise ScanfitError(
-            f"These files exist and stay as they are. Choose another --out:{listed(taken, 5)}"
-        )
+    require_new(paths)
     for chunk in stream(sources, model.preprocessing, keep_scans=False):
         for _, _, image in chunk:
             if model.target.kind == "mask":

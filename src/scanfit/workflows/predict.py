@@ -9,7 +9,7 @@ import numpy as np
 from scanfit.data.scan import Source
 from scanfit.data.writers import mask_path, output_names, write_mask
 from scanfit.errors import ScanfitError, listed
-from scanfit.files import write_csv
+from scanfit.files import require_new, write_csv
 from scanfit.model.model import Model
 from scanfit.progress import say, warn
 from scanfit.workflows.load import as_model
@@ -63,17 +63,13 @@ def _require_replaceable(path: Path) -> None:
 
 
 def _write_masks(model: Model, sources: list[Source], folder: Path) -> "pd.DataFrame":
-    """No file is replaced: it could be a scan, or a mask that someone drew or corrected."""
     import pandas as pd
 
     dims = model.preprocessing.dims
     paths = [
         mask_path(folder, n, s, dims) for n, s in zip(output_names(sources), sources, strict=True)
     ]
-    if taken := [str(path) for path in paths if path.exists()]:
-        raise ScanfitError(
-            f"These files exist and stay as they are. Choose another --out:{listed(taken, 5)}"
-        )
+    require_new(paths)
     rows = []
     for index, (source, scan, mask, unusual) in enumerate(model.segment(sources)):
         write_mask(paths[index], mask, source, scan)

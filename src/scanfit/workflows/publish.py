@@ -68,9 +68,7 @@ class Publication:
             if leads:
                 content.lead, content.outcomes = name, outcomes
                 metrics |= self._breakdown(rows, outcomes)
-                content.examples = (
-                    examples(model, study, self.store, rows, outcomes) if images else []
-                )
+                content.examples = examples(model, self.store, rows, outcomes) if images else []
         if model.decision.thresholds:
             metrics["threshold"] = {
                 k: v for k, v in asdict(model.decision).items() if k not in ("scale", "bias")

@@ -93,10 +93,7 @@ def _read(path: Path) -> list[list[str]]:
         raise ScanfitError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except (csv.Error, ValueError, zipfile.BadZipFile) as error:
         raise ScanfitError(f"{path} is not a readable table: {error}. Save it again.") from error
-    return max(
-        parsed,
-        key=lambda rows: len(rows[_header_row(rows) or 0]) * _has_header(rows) if rows else 0,
-    )
+    return max(parsed, key=_header_width)
 
 
 def _cells(frame: pd.DataFrame) -> list[list[str]]:
@@ -119,8 +116,8 @@ def _header_row(rows: list[list[str]]) -> int | None:
     return max(found, key=lambda index: sum(map(bool, rows[index])), default=None)
 
 
-def _has_header(rows: list[list[str]]) -> bool:
-    return _header_row(rows) is not None
+def _header_width(rows: list[list[str]]) -> int:
+    return 0 if (start := _header_row(rows)) is None else len(rows[start])
 
 
 def _header_and_rows(cells: list[list[str]], name: str) -> tuple[list[str], Rows]:
