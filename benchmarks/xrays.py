@@ -48,7 +48,12 @@ def few_xrays(bench):
 
 def few_chests(bench):
     frame = bench.chest()
-    sample = pd.concat([frame.query("split == 'train'").head(500), frame.query("split == 'test'")])
+    sample = pd.concat(
+        [
+            frame.query("split == 'train'").sample(500, random_state=0),
+            frame.query("split == 'test'"),
+        ]
+    )
     table = bench.table("chest-sample.csv", sample)
     run = bench.scanfit("train", table, "--positive", "Effusion", "--time", "3m", out="few-chests")
     bench.note("effusion auto, 500 images", **run.figures("auc"))
