@@ -9,7 +9,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from PIL import Image
 
 PEERS = Path(__file__).with_name("peers")
 
@@ -42,7 +44,10 @@ class Bench:
     results: Path
     peer_python: str
     seeds: int
-    peer_epochs: int
+    sides: list[str]
+
+    def wants(self, side):
+        return not self.sides or side in self.sides
 
     def run(self, *command, mapped=True):
         """Without `mapped`, the peak leaves out memory-mapped files."""
@@ -80,6 +85,9 @@ class Bench:
         with self.results.open("a") as file:
             file.write(line + "\n")
 
+    def noted(self):
+        return [json.loads(line) for line in self.results.read_text().splitlines()]
+
     def table(self, name, frame):
         frame.to_csv(self.work / name, index=False)
         return self.work / name
@@ -113,6 +121,26 @@ class Bench:
         ]
         frame = pd.DataFrame(rows, columns=["image", "label", "patient", "split"])
         return frame[frame["split"] != "auto_test"]
+
+    def knee_sample(self, train, test):
+        """Whole patients from each official split, with the validation split a fifth of `train`."""
+        frame, wanted = self.knee(), {"train": train, "val": train // 5, "test": test}
+        order = frame.assign(key=frame["patient"].str[::-1]).sort_values("key").drop(columns="key")
+        return pd.concat(
+            [order[order["split"] == split].head(count) for split, count in wanted.items()]
+        )
+
+    def breast(self):
+        """BreastMNIST as PNG files, for the peers that read files."""
+        arrays, rows = dict(np.load(self.data / "medmnist/breastmnist.npz")), []
+        (self.work / "breast").mkdir(exist_ok=True)
+        for split in ("train", "val", "test"):
+            for image, (label,) in zip(
+                arrays[f"{split}_images"], arrays[f"{split}_labels"], strict=True
+            ):
+                Image.fromarray(image).save(file := self.work / f"breast/{len(rows)}.png")
+                rows.append({"image": file, "label": label, "split": split})
+        return pd.DataFrame(rows)
 
 
 def _kilobytes(pid, field):

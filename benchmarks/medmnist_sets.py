@@ -1,4 +1,4 @@
-"""MedMNIST: `auto` beside the official recipe. Figures are on the whole official test split."""
+"""MedMNIST: `auto` and the small CNN, on the whole official test split."""
 
 
 def _seeds(bench, name, *options):
@@ -16,26 +16,12 @@ def _seeds(bench, name, *options):
         )
 
 
-def _official(bench, name):
-    if not bench.peer_epochs:
-        return
-    found = bench.peer(
-        "medmnist_official.py", bench.data / f"medmnist/{name}.npz", bench.peer_epochs
-    )
-    seconds = found.seconds + (100 - bench.peer_epochs) * found.printed["epoch_seconds"]
-    bench.note(
-        f"{name} official", epochs=bench.peer_epochs, seconds_for_100=seconds, **found.printed
-    )
-
-
 def breast(bench):
     _seeds(bench, "breastmnist")
-    _official(bench, "breastmnist")
 
 
 def retina(bench):
     _seeds(bench, "retinamnist")
-    _official(bench, "retinamnist")
 
 
 def small_cnn(bench):

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import medmnist_sets
+import race
 import scale
 import speed
 import volumes
@@ -14,7 +15,7 @@ from harness import Bench
 
 BENCHMARKS = {
     function.__name__.replace("_", "-"): function
-    for module in (medmnist_sets, volumes, xrays, scale, speed)
+    for module in (medmnist_sets, race, volumes, xrays, scale, speed)
     for function in module.BENCHMARKS
 }
 
@@ -25,12 +26,12 @@ if __name__ == "__main__":
     parser.add_argument("--work", type=Path, help="where runs are kept; else a temporary folder")
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.jsonl"))
     parser.add_argument("--peer-python", default=sys.executable, help="the peers' interpreter")
-    parser.add_argument("--peer-epochs", type=int, default=100, help="fewer extrapolates the time")
+    parser.add_argument("--sides", nargs="+", help="run only these sides of a race")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         work = (options.work or Path(temporary)).resolve()
         work.mkdir(parents=True, exist_ok=True)
-        settings = options.results, options.peer_python, options.seeds, options.peer_epochs
+        settings = options.results, options.peer_python, options.seeds, options.sides
         for name in options.names:
             BENCHMARKS[name](Bench(options.data.resolve(), work, *settings))

@@ -1,7 +1,6 @@
-"""Segmentation beside nnU-Net, what pretraining gives, and a large CT."""
+"""Segmentation, what pretraining gives, and a large CT."""
 
 import json
-import shutil
 
 import nibabel
 import numpy as np
@@ -30,13 +29,6 @@ def hippocampus_by_image(bench):
     """The folder as it is, so that a test case's other side may be trained on, as published."""
     run = bench.scanfit("train", bench.data / "hippocampus", "--time", "3m", out="by-image")
     bench.note("hippocampus by image", cases=run.metrics["test"]["cases"], **run.figures("dice"))
-
-
-def nnunet(bench):
-    table = bench.table("hippocampus.csv", bench.hippocampus())
-    shutil.rmtree(bench.work / "nnunet", ignore_errors=True)
-    found = bench.peer("nnunet_timed.py", table, bench.work / "nnunet", 180)
-    bench.note("hippocampus nnU-Net", **found.printed)
 
 
 def _pretrained(bench, name, data, time):
@@ -115,11 +107,7 @@ def pretraining_vessel(bench):
 def plot(bench, name, metric, title):
     from matplotlib.figure import Figure
 
-    rows = [
-        row
-        for row in map(json.loads, bench.results.read_text().splitlines())
-        if row["name"] == name
-    ]
+    rows = [row for row in bench.noted() if row["name"] == name]
     figure = Figure(figsize=(4.2, 3), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="Share of the labels", ylabel=title)
     for arm in ARMS:
@@ -149,4 +137,4 @@ def large_ct(bench):
     bench.note("large CT", predict=[masks.seconds, masks.gigabytes], **run.figures("dice"))
 
 
-BENCHMARKS = [hippocampus, hippocampus_by_image, nnunet, pretraining, pretraining_vessel, large_ct]
+BENCHMARKS = [hippocampus, hippocampus_by_image, pretraining, pretraining_vessel, large_ct]

@@ -25,23 +25,14 @@ def knee(bench):
     )
 
 
-def _knee_sample(bench, train, test):
-    """Whole patients from each official split, with the validation split a fifth of `train`."""
-    frame, wanted = bench.knee(), {"train": train, "val": train // 5, "test": test}
-    order = frame.assign(key=frame["patient"].str[::-1]).sort_values("key").drop(columns="key")
-    return pd.concat(
-        [order[order["split"] == split].head(count) for split, count in wanted.items()]
-    )
-
-
 def knee_vgg16(bench):
-    table = bench.table("knee-sample.csv", _knee_sample(bench, 500, 300))
+    table = bench.table("knee-sample.csv", bench.knee_sample(500, 300))
     run = bench.scanfit("train", table, "--recipe", "vgg16", "--positive", "2,3,4", out="vgg16")
     bench.note("knee vgg16, 500 images", **run.figures("auc", "accuracy"))
 
 
 def few_xrays(bench):
-    table = bench.table("knee-sample.csv", _knee_sample(bench, 500, 300))
+    table = bench.table("knee-sample.csv", bench.knee_sample(500, 300))
     run = bench.scanfit("train", table, "--positive", "2,3,4", "--time", "3m", out="few-knees")
     bench.note("knee auto, 500 images", **run.figures("auc", "accuracy"))
 
@@ -99,7 +90,7 @@ def chain(bench):
 
 def grid(bench):
     """The study's fine-tuning grid, on a smaller network and smaller images."""
-    table = bench.table("grid.csv", _knee_sample(bench, 200, 0))
+    table = bench.table("grid.csv", bench.knee_sample(200, 0))
     options = (
         "--recipe",
         "densenet-tb",

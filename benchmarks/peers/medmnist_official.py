@@ -1,64 +1,75 @@
-"""MedMNIST's ResNet-18 recipe in stock PyTorch: `medmnist_official.py FILE.npz EPOCHS`.
+"""MedMNIST's ResNet-18 recipe in stock PyTorch. Prints the test AUC as JSON.
 
-From scratch, 100 epochs of Adam 0.001, times 0.1 at epochs 50 and 75, batch 128, the epoch with
-the best validation AUC kept. It stops after EPOCHS of them, and prints as JSON the test AUC and
-accuracy and the median seconds of an epoch.
+With `--epochs 100` it is the official one: from scratch, Adam 0.001, times 0.1 at 50% and 75%,
+batch 128, the epoch with the best validation AUC kept. With `--seconds` it is the variant fitted to
+that time: ImageNet's weights, images enlarged to 64, flips and shifts, AdamW in one cycle, batch
+32, and the validation images trained on too.
 """
 
-import copy
-import json
-import sys
-import time
-from pathlib import Path
-
+import common
 import numpy as np
 import torch
-from medmnist import INFO
-from medmnist.evaluator import getACC, getAUC
 from torch import nn
+from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
-from torchvision.models import resnet18
 
 
-def loader(arrays, split, shuffle=False):
-    images = torch.from_numpy(arrays[f"{split}_images"]).float() / 127.5 - 1
+def loader(arrays, splits, batch, shuffle=False):
+    images, labels = (
+        torch.from_numpy(np.concatenate([arrays[f"{split}_{kind}"] for split in splits]))
+        for kind in ("images", "labels")
+    )
     images = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2).contiguous()
-    labels = torch.from_numpy(arrays[f"{split}_labels"][:, 0]).long()
-    return DataLoader(TensorDataset(images, labels), batch_size=128, shuffle=shuffle)
+    return DataLoader(TensorDataset(images / 127.5 - 1, labels[:, 0].long()), batch, shuffle)
 
 
-@torch.no_grad()
-def score(network, batches, task):
-    network.eval()
-    scores = np.concatenate([network(images).softmax(1) for images, _ in batches])
-    truth = batches.dataset.tensors[1].numpy()
-    return {"auc": getAUC(truth, scores, task), "accuracy": getACC(truth, scores, task)}
+class Enlarged(nn.Module):
+    def forward(self, images):
+        images = F.interpolate(images, 64, mode="bicubic")
+        if self.training:
+            top, left, flip = np.random.default_rng(torch.randint(2**31, ()).item()).choice(8, 3)
+            images = F.pad(images, [4] * 4, "reflect")[..., top : top + 64, left : left + 64]
+            images = images.flip(3) if flip % 2 else images
+        return images.contiguous(memory_format=torch.channels_last)
 
 
-def main(file, epochs):
-    torch.manual_seed(0)
-    info, arrays = INFO[file.stem], np.load(file)
-    train, val = loader(arrays, "train", shuffle=True), loader(arrays, "val")
-    network = resnet18(num_classes=len(info["label"]))
-    network.conv1 = nn.Conv2d(info["n_channels"], 64, 3, padding=1, bias=False)
-    network.maxpool = nn.Identity()
-    optimiser = torch.optim.Adam(network.parameters(), lr=0.001)
-    schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [50, 75], gamma=0.1)
-    best_auc, best, times = -1.0, network, []
-    for _ in range(epochs):
-        started = time.monotonic()
-        network.train()
-        for images, labels in train:
-            optimiser.zero_grad()
-            nn.functional.cross_entropy(network(images), labels).backward()
-            optimiser.step()
-        schedule.step()
-        if (auc := score(network, val, info["task"])["auc"]) > best_auc:
-            best_auc, best = auc, copy.deepcopy(network)
-        times.append(time.monotonic() - started)
-    scores = score(best, loader(arrays, "test"), info["task"])
-    print(json.dumps(scores | {"epoch_seconds": np.median(times)}))
+def official(arrays, channels, classes, options):
+    from torchvision.models import resnet18
+
+    network = resnet18(num_classes=classes)
+    network.conv1 = nn.Conv2d(channels, 64, 3, padding=1, bias=False)
+    network.maxpool, val = nn.Identity(), loader(arrays, ["val"], 128)
+    return common.train(
+        network.to(common.DEVICE),
+        loader(arrays, ["train"], 128, shuffle=True),
+        F.cross_entropy,
+        torch.optim.Adam(network.parameters(), lr=0.001),
+        options,
+        lambda progress: 0.1 ** ((progress >= 0.5) + (progress >= 0.75)),
+        lambda network: common.auc(network, val),
+    )
+
+
+def fitted(arrays, channels, classes, options):
+    import timm
+
+    trunk = timm.create_model("resnet18.tv_in1k", True, num_classes=classes, in_chans=channels)
+    network = nn.Sequential(Enlarged(), trunk).to(common.DEVICE, memory_format=torch.channels_last)
+    return common.train(
+        network,
+        loader(arrays, ["train", "val"], 32, shuffle=True),
+        F.cross_entropy,
+        torch.optim.AdamW(network.parameters(), lr=0.001, fused=True),
+        options,
+        common.one_cycle,
+    )
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    options = common.parser(__doc__).parse_args()
+    torch.manual_seed(options.seed)
+    arrays = dict(np.load(options.data))
+    test = loader(arrays, ["test"], 128)
+    sizes = test.dataset[0][0].shape[0], int(arrays["train_labels"].max()) + 1
+    network, times = (fitted if options.seconds else official)(arrays, *sizes, options)
+    common.report(common.auc(network, test), times)

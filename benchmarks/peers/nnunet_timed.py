@@ -1,7 +1,7 @@
-"""nnU-Net's 3d_fullres with its schedule fitted to a time: `nnunet_timed.py TABLE WORK SECONDS`.
+"""nnU-Net's 3d_fullres with its schedule fitted to `--seconds` of training.
 
-TABLE has `image`, `mask` and `split`. Planning and preprocessing are not charged to SECONDS.
-Prints as JSON the steps made, the seconds of the default prediction, and the test Dice.
+DATA has `image`, `mask` and `split`. Prints as JSON the steps made, the seconds of the default
+prediction, and the test Dice.
 """
 
 import csv
@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+import common
 import nibabel
 import numpy as np
 
@@ -40,11 +41,12 @@ def lay_out(rows, raw):
     (raw / "dataset.json").write_text(json.dumps(description))
 
 
-def train(seconds):
+def train(seconds, seed):
     import torch
     from nnunetv2.run.run_training import get_trainer_from_args
 
-    trainer = get_trainer_from_args(NAME, "3d_fullres", "all", device=torch.device("cpu"))
+    torch.manual_seed(seed)
+    trainer = get_trainer_from_args(NAME, "3d_fullres", "all", device=common.DEVICE)
     trainer.on_train_start()
     torch.set_num_threads(os.cpu_count())
     trainer.network.train()
@@ -63,21 +65,24 @@ def dice(one, other):
     return np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs])
 
 
-def main(table, work, seconds):
+def main(table, work, seconds, seed):
     for folder in ("raw", "preprocessed", "results"):
         os.environ[f"nnUNet_{folder}"] = str(work / folder)
     os.environ.update(nnUNet_n_proc_DA="1")
     raw, masks = work / "raw" / NAME, work / "masks"
     lay_out(list(csv.DictReader(table.read_text().splitlines())), raw)
     command("nnUNetv2_plan_and_preprocess", "-d", 1, "-c", "3d_fullres", "-np", 2, "-npfp", 2)
-    steps = train(seconds)
+    steps = train(seconds, seed)
     started = time.monotonic()
     where = ("-i", raw / "imagesTs", "-o", masks, "-d", 1)
-    command("nnUNetv2_predict", *where, "-c", "3d_fullres", "-f", "all", "-device", "cpu")
+    command("nnUNetv2_predict", *where, "-c", "3d_fullres", "-f", "all", "-device", common.DEVICE)
     predicting = time.monotonic() - started
     scores = [dice(truth, masks / truth.name) for truth in (raw / "labelsTs").iterdir()]
-    print(json.dumps({"steps": steps, "predict_seconds": predicting, "dice": np.mean(scores)}))
+    print(json.dumps({"steps": steps, "predict_seconds": predicting, "quality": np.mean(scores)}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]))
+    parser = common.parser(__doc__)
+    parser.add_argument("work", type=Path)
+    options = parser.parse_args()
+    main(options.data, options.work, options.seconds, options.seed)
