@@ -7,6 +7,7 @@ from pathlib import Path
 
 import medmnist_sets
 import race
+import rates
 import scale
 import speed
 import volumes
@@ -15,7 +16,7 @@ from harness import Bench
 
 BENCHMARKS = {
     function.__name__.replace("_", "-"): function
-    for module in (medmnist_sets, race, volumes, xrays, scale, speed)
+    for module in (medmnist_sets, race, rates, volumes, xrays, scale, speed)
     for function in module.BENCHMARKS
 }
 

@@ -1,5 +1,6 @@
 """Small files that the tests make."""
 
+import os
 import subprocess
 import sys
 
@@ -103,6 +104,11 @@ def series(folder, slices, orientation=(1, 0, 0, 0, 1, 0), step=2.0, skip=None, 
 
 def command(*arguments):
     return [sys.executable, "-m", "scanfit", *map(str, arguments)]
+
+
+def torchrun():
+    where = "--master-addr=127.0.0.1", f"--master-port={20000 + os.getpid() % 10000}"
+    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *where]
 
 
 def cli(*arguments, **options):

@@ -80,9 +80,14 @@ def pick_device(name: str = "auto", precision: str = "auto") -> Device:
         raise ScanfitError(f"--device {name}: PyTorch finds no such device. Use --device cpu.")
     _reuse_freed_memory()
     if kind == "cuda":
-        torch.cuda.set_device(
-            index := int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
-        )
+        index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+        if index >= (count := torch.cuda.device_count()):
+            raise ScanfitError(
+                f"There are more processes than GPUs. Give torchrun --nproc-per-node {count}."
+            )
+        torch.cuda.set_device(index)
+        if precision == "fp32":  # cuDNN would otherwise round to TF32
+            torch.backends.cudnn.allow_tf32 = False
         bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
         return Device(torch.device(kind, index), bf16 and precision == "auto")
     return Device(torch.device(kind), kind == "cpu" and precision == "auto" and _cpu_has_bf16())

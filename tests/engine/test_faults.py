@@ -16,18 +16,6 @@ import pytest
 import scanfit
 from scanfit.files import PARTIAL
 
-TORCHRUN = [
-    sys.executable,
-    "-m",
-    "torch.distributed.run",
-    "--nproc-per-node=2",
-    "--master-addr=127.0.0.1",
-]
-
-
-def torchrun():
-    return [*TORCHRUN, f"--master-port={20000 + os.getpid() % 10000}"]
-
 
 def started(command, until):
     """The running process, once `until()` holds."""
@@ -101,8 +89,8 @@ def test_a_full_disk_leaves_no_finished_run(pictures, tmp_path):
 
 def test_two_ranks_make_the_step_of_one_and_count_each_case_once(tmp_path):
     script = Path(__file__).with_name("two_ranks.py")
-    subprocess.run([sys.executable, script, tmp_path / "one"], check=True)
-    subprocess.run([*torchrun(), script, tmp_path / "two"], check=True)
+    subprocess.run([sys.executable, script, tmp_path / "one", "cpu"], check=True)
+    subprocess.run([*made.torchrun(), script, tmp_path / "two", "cpu"], check=True)
     one, two = (np.load(tmp_path / name / "result.npz") for name in ("one", "two"))
     np.testing.assert_allclose(two["weight"], one["weight"], rtol=1e-5)
     assert two["sum"] == sum(range(8, 27))
@@ -111,7 +99,7 @@ def test_two_ranks_make_the_step_of_one_and_count_each_case_once(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
 def test_a_killed_rank_ends_the_job_and_resume_finishes_it(pictures, tmp_path):
     command = [
-        *torchrun(),
+        *made.torchrun(),
         "-m",
         "scanfit",
         "train",

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from scanfit.device import Device
 from scanfit.engine.batches import Batches
 from scanfit.engine.checkpoint import Checkpoint, State
 from scanfit.engine.optimisers import learning_rate, make_optimisers
+from scanfit.engine.step import make_step
 from scanfit.errors import ScanfitError
 from scanfit.model.member import shared_out
 from scanfit.progress import bar
@@ -25,6 +25,8 @@ from scanfit.tasks.task import Task
 #: A timed run that keeps its last weights validates this often, only to draw its curves.
 _LOOKS = 8
 _STEPS_BETWEEN_CHECKS = 25
+#: Seconds between checkpoints for each weight, so that writing them takes about a thirtieth.
+_SPARED_PER_WEIGHT = 1e-6
 
 
 class Diverged(ScanfitError):
@@ -61,8 +63,9 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
     checkpoint = Checkpoint(job.checkpoint, network, optimisers)
     state = checkpoint.restore()
     ranks.require_equal(state.step)
-    forward = _distributed(network)
-    losses = torch.tensor(state.loss_sum, device=device.torch)
+    step = make_step(network, task.loss, optimisers, recipe, device)
+    step.losses += state.loss_sum
+    least_between_saves = max(0.5, _SPARED_PER_WEIGHT * sum(map(torch.numel, network.parameters())))
     started, start, saved = time.monotonic(), (state.step, state.progress, state.seconds), 0.0
 
     _training_mode(network)
@@ -70,17 +73,8 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
         while state.progress < job.until:
             rng = np.random.default_rng([batches.seed, state.step, ranks.rank(), 1])
             device.seed(int(rng.integers(2**31)))
-            inputs, targets = task.batch(batches.at(state.step), rng, training=True)
-            with device.precision():
-                outputs = forward(inputs)
-            loss = task.loss(outputs, targets)
-            loss.backward()
-            for optimiser in optimisers:
-                rate = learning_rate(recipe, max(state.progress, (state.step + 0.5) / job.steps))
-                optimiser.param_groups[0]["lr"] = rate
-                optimiser.step()
-                optimiser.zero_grad()
-            losses += loss.detach()
+            rate = learning_rate(recipe, max(state.progress, (state.step + 0.5) / job.steps))
+            step(*task.batch(batches.at(state.step), rng, training=True), rate)
 
             spent, before = ranks.agreed(time.monotonic() - started), state.progress
             state.step, state.loss_steps = state.step + 1, state.loss_steps + 1
@@ -92,12 +86,12 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
             expected = state.seconds * job.until / state.progress
             stops = state.progress >= job.until
             looks = stops or _time_to_validate(job, state, before)
-            saves = stops or spent - saved > min(45, max(0.5, expected / 12))
+            saves = stops or spent - saved > min(45, max(least_between_saves, expected / 12))
             if looks or saves or state.step % _STEPS_BETWEEN_CHECKS == 0:
-                state.loss_sum = _finite(float(np.mean(ranks.gathered(losses.item()))), job)
+                state.loss_sum = _finite(float(np.mean(ranks.gathered(step.losses.item()))), job)
             if looks:
                 _record(network, task, job, state, checkpoint, device)
-                losses.zero_()
+                step.losses.zero_()
             if saves and ranks.rank() == 0:
                 checkpoint.save(state)
             saved = spent if saves else saved
@@ -106,10 +100,6 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
         network.load_state_dict(checkpoint.best_weights)
     network.eval()
     return state
-
-
-def _distributed(network: nn.Module) -> Callable[[Tensor], Tensor]:
-    return nn.parallel.DistributedDataParallel(network) if ranks.count() > 1 else network
 
 
 def _training_mode(network: nn.Module) -> None:

@@ -32,12 +32,10 @@ class Muon(Optimizer):
             state = self.state[parameter]
             if not state:
                 state["momentum"] = torch.zeros_like(parameter)
-            ahead = parameter.grad.lerp(state["momentum"].lerp_(parameter.grad, 0.1), 0.9).flatten(
-                1
-            )
-            update = _orthogonal(ahead.to(self.dtype)).reshape(parameter.shape)
-            parameter.mul_(1 - group["lr"] * group["weight_decay"])
-            parameter.add_(update, alpha=-0.2 * group["lr"] * max(ahead.shape) ** 0.5)
+            ahead = parameter.grad.lerp(state["momentum"].lerp_(parameter.grad, 0.1), 0.9)
+            matrix = _orthogonal(ahead.flatten(1).to(self.dtype))
+            update = matrix.reshape(parameter.shape).float() * (0.2 * max(matrix.shape) ** 0.5)
+            parameter.sub_(update.add_(parameter, alpha=group["weight_decay"]).mul_(group["lr"]))
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
