@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import commands
 import medmnist_sets
 import race
 import rates
@@ -16,7 +17,7 @@ from harness import Bench
 
 BENCHMARKS = {
     function.__name__.replace("_", "-"): function
-    for module in (medmnist_sets, race, rates, volumes, xrays, scale, speed)
+    for module in (medmnist_sets, race, rates, volumes, xrays, scale, commands, speed)
     for function in module.BENCHMARKS
 }
 
@@ -27,7 +28,9 @@ if __name__ == "__main__":
     parser.add_argument("--work", type=Path, help="where runs are kept; else a temporary folder")
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.jsonl"))
     parser.add_argument("--peer-python", default=sys.executable, help="the peers' interpreter")
-    parser.add_argument("--sides", nargs="+", help="run only these sides of a race")
+    parser.add_argument(
+        "--sides", nargs="+", help="run only these sides of a race, or shell or Python"
+    )
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

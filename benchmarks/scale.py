@@ -2,6 +2,7 @@
 
 import io
 
+import generated
 import numpy as np
 from PIL import Image, ImageEnhance
 
@@ -35,16 +36,8 @@ def duplicates(bench):
 
 
 def growth(bench):
-    rng = np.random.default_rng(0)
     for count in (10_000, 100_000):
-        folder = bench.work / f"growth-{count}"
-        for number in range(count):
-            (folder / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
-            pixels = rng.integers(0, 200, (28, 28), dtype=np.uint8)
-            pixels[:4] += 20 * (number % 2)
-            Image.fromarray(pixels).save(
-                folder / "ab"[number % 2] / f"{number}.png", compress_level=0
-            )
+        folder = generated.small_pictures(bench.work / f"small-{count}", count)
         check = bench.scanfit("check", folder, mapped=False)
         run = bench.scanfit(
             "train", folder, "--recipe", "small-cnn", "--epochs", 1, out="growth", mapped=False

@@ -2,7 +2,7 @@
 
 import json
 
-import nibabel
+import generated
 import numpy as np
 import pandas as pd
 
@@ -119,19 +119,7 @@ def plot(bench, name, metric, title):
 
 
 def large_ct(bench):
-    """Generated scans of 512×512×300: a body, and an organ 80 HU denser."""
-    rng, affine = np.random.default_rng(0), np.diag([0.8, 0.8, 1.0, 1])
-    x, y, z = (axis.astype(np.float32) for axis in np.ogrid[:512, :512, :300])
-    for number in range(5):
-        a, b, c = rng.uniform((180, 200, 100), (330, 310, 200)).tolist()
-        organ = (x - a) ** 2 + (y - b) ** 2 + (z - c) ** 2 < 60**2
-        image = rng.integers(0, 60, organ.shape, dtype=np.int16) + organ * np.int16(80)
-        image[((x - 256) ** 2 / 230**2 + (y - 256) ** 2 / 170**2 > 1)[..., 0]] = -1000
-        for folder, voxels in (("images", image), ("labels", organ.view(np.uint8))):
-            (bench.work / "ct" / folder).mkdir(parents=True, exist_ok=True)
-            nibabel.save(
-                nibabel.Nifti1Image(voxels, affine), bench.work / f"ct/{folder}/{number}.nii"
-            )
+    generated.cts(bench.work / "ct", 5, slices=300, thickness=1, suffix=".nii")
     run = bench.scanfit("train", bench.work / "ct", "--time", "75s", out="ct-run")
     masks = bench.scanfit("predict", run.folder, bench.work / "ct/images/0.nii", out="ct-masks")
     bench.note("large CT", predict=[masks.seconds, masks.gigabytes], **run.figures("dice"))

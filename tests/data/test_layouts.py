@@ -53,6 +53,14 @@ def test_tuberculosis_sets_as_they_unpack_and_flat(tmp_path):
     assert class_target(indian).classes[class_target(indian).positive] == "tb"
 
 
+def test_tuberculosis_files_sorted_by_hand_keep_their_folders(tmp_path):
+    files(tmp_path / "same", "ill/MCUCXR_0001_1.png", "well/MCUCXR_0002_0.png")
+    assert [case.labels for case in find([tmp_path / "same"]).cases] == [("tb",), ("normal",)]
+    names = "cavity/MCUCXR_0001_1.png", "clear/MCUCXR_0002_0.png", "clear/MCUCXR_0003_1.png"
+    files(tmp_path / "own", *names)
+    assert [c.labels[0] for c in find([tmp_path / "own"]).cases] == ["cavity", "clear", "clear"]
+
+
 def test_nih_as_it_unpacks(tmp_path):
     files(tmp_path, "images_001/images/a.png", "images_002/images/b.png")
     rows = "Image Index,Finding Labels,Patient ID\n"

@@ -19,7 +19,9 @@ from scanfit.files import PARTIAL
 
 def started(command, until):
     """The running process, once `until()` holds."""
-    process = subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+    )
     while not until():
         assert process.poll() is None
         time.sleep(0.005)
@@ -55,6 +57,16 @@ def test_kills_in_caching_and_training_end_where_an_unbroken_run_does(
     scanfit.train(pictures, out=out, init="none", epochs=12, resume=True)
     assert weights(out) == weights(run)
     assert not [*out.glob(f"{PARTIAL}*"), *out.glob(".unfinished")]
+
+
+def test_ctrl_c_stops_quietly_and_resume_ends_where_an_unbroken_run_does(run, pictures, tmp_path):
+    command = made.command("train", pictures, "--out", tmp_path, "--init=none", "--epochs=12")
+    training = started(command, lambda: any(tmp_path.glob(".unfinished/checkpoint-*")))
+    training.send_signal(signal.SIGINT)
+    assert "Traceback" not in training.communicate()[1]
+    assert training.returncode == 130
+    scanfit.train(pictures, out=tmp_path, init="none", epochs=12, resume=True)
+    assert weights(tmp_path) == weights(run)
 
 
 def test_a_killed_search_goes_on_in_two_processes(pictures, tmp_path):

@@ -7,7 +7,7 @@ from torch import nn
 import scanfit
 from scanfit.auto.architecture import network_spec
 from scanfit.device import Device
-from scanfit.nets.build import build
+from scanfit.nets.build import build, rebuild
 from scanfit.nets.encoders import ENCODERS
 from scanfit.nets.unet import DenseUpsampling
 from scanfit.recipe.recipe import Recipe
@@ -45,6 +45,20 @@ def test_every_encoder_classifies_and_segments_any_shape(name, shape):
     for role, expected in (("classify", (2, 3)), ("segment", (2, 3, *shape))):
         recipe = Recipe(model=name, upsample="dense" if name == "light" else "transposed")
         assert build(network_spec(recipe, role, 2, 3, shape))(images).shape == expected
+
+
+@pytest.mark.parametrize(
+    "name", ["light", "resnet18", "convnext_atto", "swin_tiny_patch4_window7_224"]
+)
+def test_a_rebuilt_network_is_the_one_that_was_stored(name):
+    spec, images = (
+        network_spec(Recipe(model=name), "classify", 1, 3, (64, 64)),
+        torch.rand(2, 1, 64, 64),
+    )
+    stored = build(spec).eval()
+    torch.testing.assert_close(
+        rebuild(spec, stored.state_dict(), None).eval()(images), stored(images)
+    )
 
 
 def test_dense_upsampling_is_a_pixel_shuffle():

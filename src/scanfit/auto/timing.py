@@ -1,7 +1,6 @@
 """How long predictions will take, so that training can leave time for them."""
 
 import math
-import sys
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from scanfit.auto import hardware
 from scanfit.auto.trainer import Trainer
 from scanfit.data.study import Study
 from scanfit.model.member import Member, batch_size, needs_windows
+from scanfit.model.windows import corners
 from scanfit.nets.spec import NetSpec
 
 
@@ -28,16 +28,13 @@ def prediction_seconds(trainer: Trainer, study: Study, member: Member, rows: np.
     each = _seconds_per_image(member.network, spec, trainer) * (1 + len(member.views))
     if spec.role == "classify":
         return 1.1 * each * len(rows)
-    total, windowed = 0.0, False
+    total = 0.0
     for row in rows:
-        shape = np.array(trainer.feed.store.arrays[row][0].shape[1:])
-        patches = np.prod(np.ceil(shape / 8) * 8 / spec.shape)
-        if needs_windows(spec, shape.tolist()):
-            windowed, patches = (
-                True,
-                1.1 * np.prod(1 + np.ceil((shape / spec.shape - 1) / 0.75).clip(0)),
-            )
+        shape = trainer.feed.store.arrays[row][0].shape[1:]
+        patches = np.prod(np.ceil(np.divide(shape, 8)) * 8 / spec.shape)
+        if needs_windows(spec, shape):
+            patches = 1.1 * len(corners(shape, spec.shape))
         scoring = 0.01 + math.prod(study.survey.store.facts[row]["shape"]) * spec.outputs * 2e-8
         total += 1.2 * each * patches + scoring
     pictures = 3 * total / max(len(rows), 1)  # the report predicts three cases again
-    return total + pictures + 3 * (windowed and "monai" not in sys.modules)
+    return total + pictures

@@ -78,6 +78,8 @@ def _resize_channel(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if values.ndim == 2:
         picture = Image.fromarray(np.ascontiguousarray(values, dtype=np.float32))
         return np.asarray(picture.resize([*shape[::-1]], Image.Resampling.BILINEAR, reducing_gap=3))
+    if abs(values.strides[0]) < abs(values.strides[2]):  # files mostly hold the last axis slowest
+        return _resize_channel(values.T, shape[::-1]).T
     slices = np.stack([_resize_channel(plane, shape[1:]) for plane in values])
     columns = _resize_channel(slices.reshape(len(slices), -1), (shape[0], shape[1] * shape[2]))
     return columns.reshape(shape)

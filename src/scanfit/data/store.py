@@ -2,19 +2,20 @@
 
 import copy
 import hashlib
+import itertools
 import json
 import math
 import os
-import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from scanfit.clock import Clock
+from scanfit.data.parallel import spread, workers
 from scanfit.files import atomic, cache_folder
 from scanfit.progress import bar
 
@@ -37,11 +38,6 @@ def stamp(file: str) -> tuple[object, ...]:
     return file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 8)
-
-
 class Store:
     """Items, each a few arrays and a dictionary of facts. `keys` must say all that makes them.
 
@@ -53,17 +49,13 @@ class Store:
     ) -> None:
         self.keys = keys
         size = math.ceil(len(keys) / _SHARDS)
-        shards = {
-            cache_folder()
-            / "arrays"
-            / fingerprint(_VERSION, start, keys[start : start + size]): range(
-                start, min(start + size, len(keys))
-            )
-            for start in range(0, len(keys), size)
-        }
-        _build(
-            {path: rows for path, rows in shards.items() if not path.exists()}, make, title, clock
-        )
+        shards = {}
+        for start in range(0, len(keys), size):
+            rows = range(len(keys))[start : start + size]
+            name = fingerprint(_VERSION, start, keys[start : start + size])
+            shards[cache_folder() / "arrays" / name] = rows
+        missing = {path: rows for path, rows in shards.items() if not path.exists()}
+        _build(missing, make, title, clock)
         self.arrays: list[list[np.ndarray]] = []
         self.facts: list[dict[str, Any]] = []
         for path in shards:
@@ -92,29 +84,24 @@ class Store:
 def _build(
     shards: dict[Path, range], make: Callable[[int], Item], title: str, clock: Clock
 ) -> None:
-    total, done, stop = sum(map(len, shards.values())), [], threading.Event()
+    rows = [row for shard in shards.values() for row in shard]
+    with closing(spread(make, rows)) as made, bar(title) as show:
+        items = _watched(made, len(rows), clock, show)
+        for path, shard in shards.items():
+            _write(path, itertools.islice(items, len(shard)))
 
-    def items(rows: range) -> Iterable[Item]:
-        for row in rows:
-            if stop.is_set():
-                raise InterruptedError
-            yield make(row)
-            done.append(time.monotonic())
 
-    with ThreadPoolExecutor(workers()) as pool, bar(title) as show:
-        pending = {pool.submit(_write, path, items(rows)) for path, rows in shards.items()}
-        try:
-            while pending:
-                finished, pending = wait(pending, timeout=0.25, return_when="FIRST_EXCEPTION")
-                for future in finished:
-                    future.result()
-                show(len(done) / total)
-                # The first items also pay for imports, so the rate is taken after them.
-                if len(steady := done[workers() :]) > 4 and steady[-1] - steady[0] > 1:
-                    each = (steady[-1] - steady[0]) / len(steady)
-                    clock.require(each * (total - len(done)), "to read the data")
-        finally:
-            stop.set()
+def _watched(
+    items: Iterator[Item], total: int, clock: Clock, show: Callable[[float], None]
+) -> Iterator[Item]:
+    """Refuses once the rest won't fit the time. The first items also pay for imports."""
+    for done, item in enumerate(items, 1):
+        show(done / total)
+        if (steady := done - workers()) <= 0:
+            started = time.monotonic()
+        elif steady > 4 and (spent := time.monotonic() - started) > 1:
+            clock.require(spent / (steady + workers()) * (total - done), "to read the data")
+        yield item
 
 
 def _write(path: Path, items: Iterable[Item]) -> None:

@@ -1,14 +1,14 @@
 """Reading and preparing inputs for prediction, a few at a time and without the cache."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 
+from scanfit.data.parallel import spread
 from scanfit.data.preprocessing import Preprocessing
 from scanfit.data.readers import read_image
 from scanfit.data.scan import Scan, Source
-from scanfit.data.store import workers
 from scanfit.data.survey import shrunk, unusable
 from scanfit.errors import ScanfitError
 from scanfit.progress import bar
@@ -16,27 +16,23 @@ from scanfit.progress import bar
 Prepared = tuple[Source, Scan | None, np.ndarray]
 
 
-def stream(
-    sources: list[Source], steps: Preprocessing, keep_scans: bool
-) -> Iterator[list[Prepared]]:
+def stream(sources: list[Source], steps: Preprocessing, keep_scans: bool) -> Iterator[Prepared]:
     """After a bad file nothing more is yielded, and one error names all the bad files."""
 
-    def prepare(source: Source) -> Prepared | str:
+    def prepare(source: Source) -> tuple[Scan | None, np.ndarray] | str:
         try:
             scan = read_image(source)
-            image = steps(shrunk(scan, steps.limit), source.name)
+            return scan if keep_scans else None, steps(shrunk(scan, steps.limit), source.name)
         except ScanfitError as error:
             return str(error)
-        return source, scan if keep_scans else None, image
 
-    size = (2 if steps.dims == 3 else 8) if keep_scans else 512
     problems: list[str] = []
-    with ThreadPoolExecutor(workers()) as pool, bar("predicting") as show:
-        for start in range(0, len(sources), size):
-            results = list(pool.map(prepare, sources[start : start + size]))
-            problems += [result for result in results if isinstance(result, str)]
-            if not problems:
-                yield [result for result in results if not isinstance(result, str)]
-            show((start + len(results)) / len(sources))
+    with closing(spread(prepare, sources)) as results, bar("predicting") as show:
+        for done, (source, result) in enumerate(zip(sources, results, strict=True), 1):
+            if isinstance(result, str):
+                problems.append(result)
+            elif not problems:
+                yield source, *result
+            show(done / len(sources))
     if problems:
         raise unusable(problems)

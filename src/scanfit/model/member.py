@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from scanfit import ranks
 from scanfit.data.feed import unit
 from scanfit.device import Device
+from scanfit.model.windows import in_windows
 from scanfit.nets.classifier import two_columns
 from scanfit.nets.spec import NetSpec
 
@@ -46,11 +47,8 @@ class Member(nn.Module):
             return two_columns(self.network(images).float(), 2)
         if not needs_windows(self.spec, images.shape[2:]):
             return self.network(images).float().softmax(dim=1)
-        from monai.inferers import sliding_window_inference
-
-        window = np.minimum(self.spec.shape, images.shape[2:]).tolist()
-        logits = sliding_window_inference(images, window, 2, self.network, 0.25, "gaussian")
-        return logits.float().softmax(dim=1)
+        pixels = _BATCH_PIXELS[images.is_cpu]
+        return in_windows(self.network, images, self.spec.shape, pixels).softmax(dim=1)
 
 
 def needs_windows(spec: NetSpec, shape: Sequence[int]) -> bool:

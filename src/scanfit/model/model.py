@@ -1,14 +1,17 @@
 """A trained model: its members, preprocessing, calibration and thresholds."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from scanfit.data.feed import unit
-from scanfit.data.geometry import on_grid, resize
+from scanfit.data.geometry import on_grid
 from scanfit.data.layouts import find_inputs, gather
 from scanfit.data.preprocessing import Preprocessing
 from scanfit.data.scan import Scan, Source
@@ -21,6 +24,8 @@ from scanfit.stats.classification import ClassOutcomes
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_PIXELS_AT_ONCE = 24_000_000
 
 
 @dataclass(frozen=True)
@@ -72,8 +77,9 @@ class Model:
 
     def classify(self, sources: list[Source]) -> "pd.DataFrame":
         logits, unusual = [], []
-        for chunk in stream(sources, self.preprocessing, keep_scans=False):
-            images = [image for _, _, image in chunk]
+        prepared = stream(sources, self.preprocessing, keep_scans=False)
+        count = max(1, _PIXELS_AT_ONCE // math.prod(self.preprocessing.shape or ()))
+        while images := [image for _, _, image in itertools.islice(prepared, count)]:
             logits.append(self.logits(images))
             unusual.append(self.novelty.unusual(images))
         table = self.table([source.name for source in sources], self.outcomes(np.vstack(logits)))
@@ -81,10 +87,9 @@ class Model:
 
     def segment(self, sources: list[Source]) -> Iterator[tuple[Source, Scan, np.ndarray, bool]]:
         """Each input with its mask, in the scan's orientation, and whether it is unusual."""
-        for chunk in stream(sources, self.preprocessing, keep_scans=True):
-            for source, scan, image in chunk:
-                assert scan is not None
-                yield source, scan, self.mask(image, scan.shape), self.novelty.unusual([image])[0]
+        for source, scan, image in stream(sources, self.preprocessing, keep_scans=True):
+            assert scan is not None
+            yield source, scan, self.mask(image, scan.shape), self.novelty.unusual([image])[0]
 
     def logits(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """Before calibration, for prepared images."""
@@ -136,12 +141,12 @@ class Model:
         values = np.array(
             self.target.values, np.uint8 if max(self.target.values) < 256 else np.uint16
         )
-        chances = torch.as_tensor(total).cpu().numpy()
-        winners = np.flatnonzero(np.bincount(chances.argmax(axis=0).ravel()))
-        mask = np.full(shape, values[winners[0]])
-        best = resize(chances[winners[:1]], shape)[0]
-        for channel in winners[1:]:
-            chance = resize(chances[[channel]], shape)[0]
-            mask[chance > best] = values[channel]
-            np.maximum(best, chance, out=best)
-        return mask
+        chances, mode = torch.as_tensor(total), "bilinear" if len(shape) == 2 else "trilinear"
+        present = (chances == chances.amax(0)).flatten(1).any(1).nonzero()[:, 0].tolist()
+        enlarged = (F.interpolate(chances[None, [at]], shape, mode=mode)[0, 0] for at in present)
+        best = next(enlarged)
+        winners = torch.full_like(best, present[0], dtype=torch.uint8)
+        for channel, chance in zip(present[1:], enlarged, strict=True):
+            winners.masked_fill_(chance > best, channel)
+            torch.maximum(best, chance, out=best)
+        return values[winners.cpu().numpy()]

@@ -10,7 +10,7 @@ import numpy as np
 
 from scanfit.data.geometry import resize
 
-_MOST_IMAGES = 600
+_MOST_IMAGES, _CHUNK = 600, 1024
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class Novelty:
         return np.linalg.norm((descriptions - self.mean) @ self.whitening, axis=1)
 
     def unusual(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        return self.distances(np.stack([_describe(image) for image in images])) > 1
+        return self.distances(_describe(images)) > 1
 
 
 def fit_novelty(images: Sequence[np.ndarray]) -> Novelty:
     """The limit lies a little beyond the distances of training images that were held out."""
     chosen = np.random.default_rng(0).permutation(len(images))[:_MOST_IMAGES]
-    described = np.stack([_describe(images[index]) for index in chosen])
+    described = _describe([images[index] for index in chosen])
     whole = _gaussian(described)
     if len(described) < 5:
         return Novelty(whole.mean, whole.whitening * 0)
@@ -50,19 +50,25 @@ def _gaussian(described: np.ndarray) -> Novelty:
     return Novelty(mean, axes / np.sqrt(variances + shrinkage) / spread[:, None])
 
 
-def _describe(image: np.ndarray) -> np.ndarray:
-    dims = image.ndim - 1
-    side, coarse = (32, 8) if dims == 2 else (16, 4)
-    small = resize(image, (side,) * dims) / (255 if image.dtype == np.uint8 else 1)
-    grey = small.mean(axis=0)
-
-    def blocks(values: np.ndarray, count: int) -> np.ndarray:
-        return (
-            values.reshape((count, side // count) * dims).mean(tuple(range(1, 2 * dims, 2))).ravel()
+def _describe(images: Sequence[np.ndarray]) -> np.ndarray:
+    if len(images) > _CHUNK:
+        return np.vstack(
+            [_describe(images[at : at + _CHUNK]) for at in range(0, len(images), _CHUNK)]
         )
+    count, dims = len(images), images[0].ndim - 1
+    side, coarse = (32, 8) if dims == 2 else (16, 4)
+    small = np.stack([resize(image, (side,) * dims) for image in images])
+    small /= 255 if images[0].dtype == np.uint8 else 1
+    grey = small.mean(axis=1)
 
-    edges = [np.abs(np.diff(grey, axis=axis, append=grey.take([-1], axis))) for axis in range(dims)]
-    texture = [np.log(blocks(edge, coarse // 2) + 0.003) / 4 for edge in edges]
-    tones = np.sort(grey.ravel())[grey.size // 10 :: grey.size // 5]
-    colour = small.reshape(len(small), -1).mean(axis=1)
-    return np.concatenate([blocks(grey, coarse), *texture, tones, colour]).astype(np.float32)
+    def blocks(values: np.ndarray, number: int) -> np.ndarray:
+        means = np.eye(number, dtype=np.float32).repeat(side // number, axis=0) * number / side
+        for _ in range(dims):
+            values = np.tensordot(values, means, axes=(1, 0))
+        return values.reshape(count, -1)
+
+    edges = [np.diff(grey, axis=a, append=grey.take([-1], a)) for a in range(1, 1 + dims)]
+    texture = [np.log(blocks(np.abs(edge), coarse // 2) + 0.003) / 4 for edge in edges]
+    tones = np.sort(grey.reshape(count, -1))[:, side**dims // 10 :: side**dims // 5]
+    colour = small.reshape(*small.shape[:2], -1).mean(axis=2)
+    return np.hstack([blocks(grey, coarse), *texture, tones, colour])

@@ -1,8 +1,11 @@
 """From a specification to a network, and from an earlier run's weights into it."""
 
 import copy
+from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from scanfit.errors import ScanfitError
 from scanfit.nets.classifier import Classifier
@@ -11,18 +14,46 @@ from scanfit.nets.spec import NetSpec
 from scanfit.nets.unet import UNet
 
 
-def build(spec: NetSpec, weights: str | None = None, module: nn.Module | None = None) -> nn.Module:
-    """`weights` is a file for a timm trunk, and `module` the user's own network."""
+def build(
+    spec: NetSpec, weights: str | None = None, module: nn.Module | None = None, width: int = 0
+) -> nn.Module:
+    """`weights` is a file for a timm trunk, and `module` the user's own network. A classifier runs
+    once to find the `width` of its features, unless that is given."""
     if spec.name == "custom" and module is None:
         raise ScanfitError(
             "This run was trained on your own module. Open it in Python with "
             "scanfit.load(RUN, module=YourModule())."
         )
     if spec.role == "classify":
-        return Classifier(spec, weights, module)
+        return Classifier(spec, weights, module, width)
     if spec.name == "custom" and module is not None:
         return copy.deepcopy(module)
     return CubeNet(spec) if spec.role == "rubik" else UNet(spec)
+
+
+def rebuild(spec: NetSpec, state: dict[str, Tensor], module: nn.Module | None) -> nn.Module:
+    """A trained network, without the time that drawing its first weights would take."""
+    if spec.name == "custom":
+        network = build(spec, module=module)
+    else:
+        with _NoFirstWeights():
+            width = state["head.0.weight"].shape[1] if spec.role == "classify" else 0
+            network = build(spec, width=width)
+    network.load_state_dict(state)
+    return network
+
+
+class _NoFirstWeights(TorchFunctionMode):
+    """Skips whatever would fill a parameter in place."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        subject = args[0] if args else kwargs.get("tensor")
+        if isinstance(subject, nn.Parameter) and name.endswith("_") and name[0] != "_":
+            return subject
+        return func(*args, **kwargs)
 
 
 def transfer(weights: dict[str, Tensor], network: nn.Module, origin: str) -> int:

@@ -20,7 +20,9 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, spec: NetSpec, weights: str | None, module: nn.Module | None) -> None:
+    def __init__(
+        self, spec: NetSpec, weights: str | None, module: nn.Module | None, width: int
+    ) -> None:
         super().__init__()
         self.spec = spec
         mean, std = [0.5] * spec.channels, [0.5] * spec.channels
@@ -38,7 +40,7 @@ class Classifier(nn.Module):
                 mean, std = self.trunk.pretrained_cfg["mean"], self.trunk.pretrained_cfg["std"]
         self.register_buffer("mean", torch.tensor(mean).view(-1, *[1] * spec.dims))
         self.register_buffer("std", torch.tensor(std).view(-1, *[1] * spec.dims))
-        self.head = self._head(self._feature_width())
+        self.head = self._head(width or self._feature_width())
 
     def features(self, images: Tensor) -> Tensor:
         if self.spec.taps:

@@ -34,18 +34,17 @@ def explain(
     stems = [split_suffix(str(name))[0] for name in output_names(sources)] if out else []
     paths = [Path(out or "") / f"{stem}.png" for stem in stems]
     require_new(paths)
-    for chunk in stream(sources, model.preprocessing, keep_scans=False):
-        for _, _, image in chunk:
-            if model.target.kind == "mask":
-                maps.append(model.mask(image, image.shape[1:]))
-                example = Example("", image, mask=model.target.mask_lookup()[maps[-1]])
-            else:
-                column = int(model.logits([image])[0].argmax())
-                maps.append(saliency(model, image, column))
-                example = Example("", image, heat=maps[-1])
-            if paths:
-                with atomic(paths[len(maps) - 1]) as temporary:
-                    overlay(example).save(temporary)
+    for _, _, image in stream(sources, model.preprocessing, keep_scans=False):
+        if model.target.kind == "mask":
+            maps.append(model.mask(image, image.shape[1:]))
+            example = Example("", image, mask=model.target.mask_lookup()[maps[-1]])
+        else:
+            column = int(model.logits([image])[0].argmax())
+            maps.append(saliency(model, image, column))
+            example = Example("", image, heat=maps[-1])
+        if paths:
+            with atomic(paths[len(maps) - 1]) as temporary:
+                overlay(example).save(temporary)
     if out:
         say(f"Wrote {len(paths)} overlays to {out}")
     return maps

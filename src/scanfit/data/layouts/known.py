@@ -1,6 +1,7 @@
 """Public chest X-ray sets as they unpack: Montgomery, Shenzhen, Indian and NIH ChestX-ray14."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from scanfit.data.manifest import Case, Manifest, split_named
@@ -25,8 +26,11 @@ def from_known(root: Path, files: list[str]) -> Manifest | None:
 
 
 def _tuberculosis(root: Path, files: list[str]) -> Manifest | None:
-    """The name alone gives site and label. Montgomery's lung masks bear the same names."""
-    cases = []
+    """The name alone gives site and label. Montgomery's lung masks bear the same names.
+
+    Files of one site that someone has sorted into folders of their own keep those classes.
+    """
+    cases, places = [], defaultdict(set)
     for file in files:
         *folders, name = Path(file).relative_to(root).parts
         if any("mask" in folder.lower() or "annotation" in folder.lower() for folder in folders):
@@ -38,7 +42,18 @@ def _tuberculosis(root: Path, files: list[str]) -> Manifest | None:
         site = _TB_SITES[match[1].upper()] if match[1] else "IN"
         patient = f"{site}-{match[2]}" if match[1] else ""
         cases.append(Case(Source.file(file), (label,), patient=patient, site=site, split=split))
-    return Manifest(cases, classes=_TB_CLASSES) if cases else None
+        places[site].add((tuple(f for f in folders if not split_named(f))[-1:], label))
+    return (
+        Manifest(cases, classes=_TB_CLASSES)
+        if cases and all(map(_agree, places.values()))
+        else None
+    )
+
+
+def _agree(places: set[tuple[tuple[str, ...], str]]) -> bool:
+    """Whether the images lie in one folder, or in one folder for each label."""
+    folders, labels = map(set, zip(*places, strict=True))
+    return len(folders) == 1 or len(places) == len(folders) == len(labels)
 
 
 def _nih(table: Path, files: list[str]) -> Manifest:
