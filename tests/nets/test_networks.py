@@ -1,14 +1,15 @@
 import itertools
+import math
 
 import pytest
 import torch
 from torch import nn
 
 import scanfit
-from scanfit.auto.architecture import network_spec
+from scanfit.auto.architecture import network_spec, patch_shape
 from scanfit.device import Device
 from scanfit.nets.build import build, rebuild
-from scanfit.nets.encoders import ENCODERS
+from scanfit.nets.encoders import ENCODERS, layer
 from scanfit.nets.unet import DenseUpsampling
 from scanfit.recipe.recipe import Recipe
 
@@ -61,9 +62,23 @@ def test_a_rebuilt_network_is_the_one_that_was_stored(name):
     )
 
 
+def test_a_single_volume_is_convolved_as_in_a_batch():
+    convolution, volumes = layer("Conv", 3)(3, 8, 3, (2, 1, 2), 1), torch.rand(2, 3, 5, 8, 6)
+    torch.testing.assert_close(convolution(volumes[:1]), convolution(volumes)[:1])
+
+
+@pytest.mark.parametrize("voxels", [40**3, 62**3, 128**3])
+@pytest.mark.parametrize("volume", [(35, 50, 36), (390, 390, 40), (120, 104, 57), (240, 240, 155)])
+def test_a_patch_needs_no_padding(volume, voxels):
+    patch = patch_shape(volume, (1, 1, 1), voxels)
+    network = build(network_spec(Recipe(), "segment", 1, 2, patch))
+    assert voxels >= math.prod(patch) > min(voxels, math.prod(volume)) / 2
+    assert not any(side % step for side, step in zip(patch, network.multiple, strict=True))
+
+
 def test_dense_upsampling_is_a_pixel_shuffle():
-    layer, maps = DenseUpsampling(3, 5, (2, 2)), torch.rand(2, 3, 4, 6)
-    torch.testing.assert_close(layer(maps), nn.functional.pixel_shuffle(layer.conv(maps), 2))
+    up, maps = DenseUpsampling(3, 5, (2, 2)), torch.rand(2, 3, 4, 6)
+    torch.testing.assert_close(up(maps), nn.functional.pixel_shuffle(up.conv(maps), 2))
 
 
 @pytest.mark.parametrize(("dims", "stride"), [(2, 1), (2, 2), (3, 1), (3, 2)])

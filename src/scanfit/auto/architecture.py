@@ -77,11 +77,17 @@ def inherited(spec: NetSpec, earlier: NetSpec, origin: str) -> NetSpec:
 def patch_shape(
     volume: tuple[int, ...], spacing: tuple[float, ...], voxels: int
 ) -> tuple[int, ...]:
-    """Multiples of 8, cut back along the axis that is longest in millimetres."""
-    patch = np.array([side - side % 8 if side >= 16 else side for side in volume])
+    """Cut back along the axis that is longest in millimetres."""
+    patch = np.array(list(map(_halvable, volume)))
     while patch.prod() > voxels and patch.max() > 16:
-        patch[np.argmax(patch * spacing * (patch > 16))] -= 8
+        longest = np.argmax(patch * spacing * (patch > 16))
+        patch[longest] = _halvable(patch[longest] - 1)
     return tuple(patch.tolist())
+
+
+def _halvable(side: int) -> int:
+    """Rounded down to a side that the U-Net's stages halve without padding."""
+    return side - side % (1 if side < 16 else 8 if side < 56 else 16 if side < 112 else 32)
 
 
 def _strides(spec: NetSpec, spacing: tuple[float, ...]) -> tuple[tuple[int, ...], ...]:

@@ -9,8 +9,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 #: Different knees stay below 0.65; resized, compressed and brightened copies lie above 0.8.
 _ALIKE, _SAME = 0.74, 0.98
@@ -78,6 +76,9 @@ def indistinguishable(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def components(count: int, links: np.ndarray) -> np.ndarray:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     graph = coo_array((np.ones(links.shape[1], dtype=bool), tuple(links)), shape=(count, count))
     return connected_components(graph, directed=False)[1]
 

@@ -11,7 +11,6 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from functools import partial
 from typing import Any, TypeVar
 
 from scanfit.errors import ScanfitError
@@ -21,7 +20,7 @@ Result = TypeVar("Result")
 
 #: Processes repay their start after this much work, if a result is this small to send back.
 _LEAST_SECONDS, _MOST_BYTES = 1.0, 4_000_000
-_SECONDS_PER_CHUNK = 0.05
+_FIRST, _SECONDS_PER_CHUNK = 4, 0.05
 
 _inherited: Callable[[range], list[Any]]
 
@@ -45,7 +44,7 @@ def spread(function: Callable[[Job], Result], jobs: Sequence[Job]) -> Generator[
         costs.append(time.thread_time() - before)
         return results
 
-    first, rest = range(len(jobs))[: 2 * workers()], range(len(jobs))[2 * workers() :]
+    first, rest = range(len(jobs))[:_FIRST], range(len(jobs))[_FIRST:]
     for result in _in_order(ThreadPoolExecutor(workers()), run, first, 1):
         yield result
     if not rest:
@@ -88,12 +87,11 @@ def _adopt(run: Callable[[range], list[Any]]) -> None:
     global _inherited
     _inherited = run
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent: Any = multiprocessing.parent_process()
-    threading.Thread(target=partial(_exit_after, parent.join), daemon=True).start()
+    threading.Thread(target=_end_with, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
-def _exit_after(wait: Callable[[], None]) -> None:
-    wait()
+def _end_with(parent: multiprocessing.Process) -> None:
+    parent.join()
     os._exit(1)
 
 

@@ -20,7 +20,7 @@ from scanfit.files import atomic, cache_folder
 from scanfit.progress import bar
 
 #: Raise it when a cached array would come out differently.
-_VERSION = 1
+_VERSION = 2
 #: A kill or a changed file costs one shard; each shard holds a file open while it is mapped.
 _SHARDS = 32
 _FOOTER = 8
@@ -84,8 +84,12 @@ class Store:
 def _build(
     shards: dict[Path, range], make: Callable[[int], Item], title: str, clock: Clock
 ) -> None:
+    def packed(row: int) -> Item:
+        arrays, facts = make(row)
+        return list(map(np.ascontiguousarray, arrays)), facts
+
     rows = [row for shard in shards.values() for row in shard]
-    with closing(spread(make, rows)) as made, bar(title) as show:
+    with closing(spread(packed, rows)) as made, bar(title) as show:
         items = _watched(made, len(rows), clock, show)
         for path, shard in shards.items():
             _write(path, itertools.islice(items, len(shard)))
@@ -112,7 +116,7 @@ def _write(path: Path, items: Iterable[Item]) -> None:
             for array in arrays:
                 file.write(bytes(-file.tell() % 8))
                 places.append((file.tell(), array.dtype.str, array.shape))
-                file.write(array.tobytes())
+                file.write(array.data)
             index.append((places, facts))
         text = json.dumps(index).encode()
         file.write(text + len(text).to_bytes(_FOOTER, "little"))

@@ -14,13 +14,13 @@ from scanfit.errors import ScanfitError, listed
 from scanfit.files import atomic
 
 _KEPT = (*NIFTI, ".nrrd", ".mha", ".png", ".tif", ".tiff")
+_SUFFIX = re.compile(f"(?i)({'|'.join(map(re.escape, NIFTI + ITK + PICTURES + DICOM))})$")
 _SELF_CONTAINED = {".nhdr": ".nrrd", ".mhd": ".mha"}
 
 
 def split_suffix(name: str) -> tuple[str, str]:
     """A name without and with only its image suffix, which may be none."""
-    known = [end for end in (*NIFTI, *ITK, *PICTURES, *DICOM) if name.lower().endswith(end)]
-    cut = len(name) - len(known[0]) if known else len(name)
+    cut = found.start() if (found := _SUFFIX.search(name)) else len(name)
     return name[:cut], name[cut:]
 
 

@@ -3,13 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 Stride = tuple[int, ...]
 
 
+class Conv3d(nn.Conv3d):
+    """PyTorch gives a single volume to a kernel that takes twice as long as oneDNN's."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        plain = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_exporting())
+        if plain and x.is_cpu and len(x) == 1 and torch.backends.mkldnn.is_available():
+            layout: Any = self.padding, self.stride, self.dilation, self.groups
+            return torch.mkldnn_convolution(x, self.weight, self.bias, *layout)
+        return super().forward(x)
+
+
 def layer(kind: str, dims: int) -> Any:
-    return getattr(nn, f"{kind}{dims}d")
+    return Conv3d if (kind, dims) == ("Conv", 3) else getattr(nn, f"{kind}{dims}d")
 
 
 def conv_norm(inputs: int, outputs: int, stride: Stride, kernel: int = 3) -> nn.Sequential:
