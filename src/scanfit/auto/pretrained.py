@@ -33,6 +33,8 @@ _EARLY = ("conv_stem", "bn1", "blocks.0", "blocks.1")
 
 DENSENET = Trunk("densenet121.tv_in1k", 24, 0.65, taps=(1, 2, 3, 4))
 DINO = Trunk("vit_small_patch14_dinov2.lvd142m", 12.5, 0.8, taps=(2, 5, 8, 11))
+#: On X-rays the first half of its blocks serves as well, and elsewhere nearly so.
+HALF_DINO = replace(DINO, rate=24, taps=(1, 2, 4, 5))
 CONVNEXT = Trunk("convnext_tiny.fb_in22k", 16, 0.8, taps=(0, 1, 2, 3))
 MOBILENET = Trunk(_MOBILE, 140, 0.4, taps=(1, 2, 3, 4))
 TUNED = (
@@ -63,7 +65,7 @@ class Workload:
     def frozen_seconds(self, trunks: list[Trunk], rows: int) -> float:
         """To run the trunks once, and to fit each one's head on `rows` cases for every fit."""
         images = (self.train + self.val if self.fits > 1 else rows) + self.test
-        head = min(2.5, 0.75 + rows / 600) + (rows / 2200) ** 2 * self.slowness.matrices
+        head = 0.8 + min(1.4, (rows / 1100) ** 2) + (rows / 2200) ** 2 * self.slowness.matrices
         return sum(1.1 * t.seconds(images, self.slowness) + head * self.fits for t in trunks)
 
 
@@ -101,13 +103,15 @@ def frozen_choices(side: int, size: int | None) -> list[list[Trunk]]:
     """Sets of trunks, best first. Tiny images are enlarged, as the trunks expect larger ones."""
     base = size or (112 if side <= 64 else 168 if side <= 168 else 224)
     sizes = [base] if size else [each for each in (224, 168, 112) if each <= base]
-    dino = DINO.at(size or max(base, 168))
-    choices = [[DENSENET.at(base), dino, CONVNEXT.at(base)], [DENSENET.at(base), dino]]
-    for each in sizes:
-        choices.append([DENSENET.at(each), DINO.at(min(each, 168))])
-        choices.append([DENSENET.at(each), MOBILENET.at(base)])
-    choices.append([DENSENET.at(sizes[-1])])
-    return choices + [[MOBILENET.at(each)] for each in (sizes if size else [*sizes, 64])]
+    large = size or max(base, 168)
+    dense, dino, mobile = DENSENET.at(base), DINO.at(large), MOBILENET.at(large)
+    return [
+        [dense, dino, CONVNEXT.at(base)],
+        [dense, dino],
+        *([DENSENET.at(each), mobile, HALF_DINO.at(size or max(each, 168))] for each in sizes),
+        [DENSENET.at(sizes[-1]), mobile],
+        *([MOBILENET.at(each)] for each in (sizes if size else (large, 168, 112, 64))),
+    ]
 
 
 def _tuned(work: Workload, seconds: float) -> tuple[Trunk, bool]:

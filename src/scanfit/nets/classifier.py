@@ -66,6 +66,7 @@ class Classifier(nn.Module):
             self._normalised(images),
             indices=list(self.spec.taps),
             intermediates_only=True,
+            stop_early=True,
             **({"return_prefix_tokens": True, "norm": True} if has_token else {}),
         )
         views = []
