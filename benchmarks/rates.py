@@ -129,8 +129,8 @@ def gpu(bench):
     """All that needs a GPU: its tests, and then the rates."""
     if not GPU:
         sys.exit("PyTorch finds no GPU.")
-    tests = Path(__file__).parents[1] / "tests/test_gpu.py"
-    subprocess.run([sys.executable, "-m", "pytest", "-q", tests], check=True)
+    tests = "-m", "pytest", "-q", "tests/test_gpu.py", "tests/engine/test_step.py"
+    subprocess.run([sys.executable, *tests], cwd=Path(__file__).parents[1], check=True)
     epochs(bench)
     predictions(bench)
 

@@ -1,6 +1,5 @@
-"""What only a GPU can show. The CPU, and steps that aren't recorded, give the answers."""
+"""What only a GPU can show. The CPU gives the answers."""
 
-import copy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,47 +8,14 @@ import made
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 import scanfit
-from scanfit.device import Device, pick_device
+from scanfit.device import Device
 from scanfit.engine import loop
 from scanfit.engine.optimisers import make_optimisers
-from scanfit.engine.step import RecordedStep, Step
-from scanfit.recipe.recipe import Recipe
+from scanfit.engine.step import RecordedStep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-class Waits(nn.Module):
-    def forward(self, x):
-        return x if x.sum() > 0 else -x
-
-
-def trained(kind, network, optimiser):
-    """Twelve steps, with a falling rate and batches of two sizes."""
-    device, network = pick_device("cuda", "fp32"), copy.deepcopy(network)
-    recipe = Recipe(optimizer=optimiser, weight_decay=0.1)
-    optimisers = make_optimisers(device.place(network), recipe, device)
-    step = kind(network, nn.functional.mse_loss, optimisers, device)
-    for number in range(12):
-        device.seed(number)
-        inputs = torch.randn(4 if number % 3 else 6, 8, 6, 6, device="cuda")
-        step(inputs, inputs.flip(1), 0.01 / (1 + number))
-    return step, network.state_dict()
-
-
-@pytest.mark.parametrize("optimiser", ["sgd", "adam", "adamw", "muon"])
-@pytest.mark.parametrize(("layer", "graphs"), [(nn.Dropout(0.3), 2), (Waits(), 0)])
-def test_recorded_steps_end_where_plain_ones_do(optimiser, layer, graphs):
-    torch.manual_seed(0)
-    network = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), layer)
-    (plain, expected), (recorded, found) = (
-        trained(kind, network, optimiser) for kind in (Step, RecordedStep)
-    )
-    assert len(recorded.graphs) == graphs
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
-    torch.testing.assert_close(recorded.losses, plain.losses, atol=0, rtol=1e-4)
 
 
 @pytest.mark.parametrize("job", ["classes", "masks", "rubik", "masked"])

@@ -1,0 +1,69 @@
+"""CUDA graphs on a CPU. As with real ones, a replay repeats the recorded kernels on the recorded
+memory with the recorded numbers, and runs none of the Python around them."""
+
+import warnings
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+_WAITING = ("aten::_local_scalar_dense", "aten::nonzero", "aten::masked_select", "aten::lift_fresh")
+
+
+class Graph(TorchDispatchMode):
+    """Recording has to run the kernels here, so the first replay is left out in its place."""
+
+    def __init__(self):
+        super().__init__()
+        self.kernels, self.replays = [], 0
+
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        assert kernel._schema.name not in _WAITING, "a real graph can't be recorded"
+        result = kernel(*args, **kwargs or {})
+        if kernel.namespace == "aten":
+            self.kernels.append((kernel, args, kwargs or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        self.replays += 1
+        for kernel, args, kwargs, result in self.kernels if self.replays > 1 else ():
+            again = kernel(*args, **kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(again), strict=True):
+                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+
+
+class _Waits(TorchDispatchMode):
+    def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
+        if kernel._schema.name in _WAITING:
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+        return kernel(*args, **kwargs or {})
+
+
+def install(monkeypatch):
+    stream, waits = SimpleNamespace(wait_stream=lambda _: None), _Waits()
+
+    @contextmanager
+    def graph(recorded, pool, stream):
+        with recorded:
+            yield
+
+    def set_sync_debug_mode(mode):
+        waits.__enter__() if mode == "warn" else waits.__exit__(None, None, None)
+
+    for name, stand_in in {
+        "CUDAGraph": Graph,
+        "graph": graph,
+        "graph_pool_handle": tuple,
+        "set_sync_debug_mode": set_sync_debug_mode,
+        "Stream": lambda: stream,
+        "current_stream": lambda: stream,
+        "stream": nullcontext,
+        "memory_reserved": int,
+        "memory_allocated": int,
+        "mem_get_info": lambda: (1, 1),
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
