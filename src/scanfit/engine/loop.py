@@ -23,7 +23,7 @@ from scanfit.recipe.recipe import Recipe
 from scanfit.tasks.task import Task
 
 #: A timed run that keeps its last weights validates this often, only to draw its curves.
-_LOOKS = 8
+_SECONDS_PER_LOOK, _LOOKS = 8, (3, 8)
 _STEPS_BETWEEN_CHECKS = 25
 #: Seconds between checkpoints for each weight, so that writing them takes about a thirtieth.
 _SPARED_PER_WEIGHT = 1e-6
@@ -114,7 +114,8 @@ def _training_mode(network: nn.Module) -> None:
 def _time_to_validate(job: Job, state: State, before: float) -> bool:
     if job.seconds == math.inf or job.recipe.keep != "last":
         return state.step % job.batches.per_epoch == 0
-    return int(state.progress * _LOOKS) > int(before * _LOOKS)
+    looks = np.clip(job.seconds // _SECONDS_PER_LOOK, *_LOOKS)
+    return int(state.progress * looks) > int(before * looks)
 
 
 def _record(
