@@ -47,7 +47,7 @@ def install(monkeypatch):
     stream, waits = SimpleNamespace(wait_stream=lambda _: None), _Waits()
 
     @contextmanager
-    def graph(recorded, pool, stream):
+    def graph(recorded, pool, stream, capture_error_mode):
         with recorded:
             yield
 

@@ -86,11 +86,21 @@ def pick_device(name: str = "auto", precision: str = "auto") -> Device:
                 f"There are more processes than GPUs. Give torchrun --nproc-per-node {count}."
             )
         torch.cuda.set_device(index)
-        if precision == "fp32":  # cuDNN would otherwise round to TF32
-            torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = precision != "fp32"
         bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
         return Device(torch.device(kind, index), bf16 and precision == "auto")
     return Device(torch.device(kind), kind == "cpu" and precision == "auto" and _cpu_has_bf16())
+
+
+@contextmanager
+def out_of_memory_explained(advice: str = "Free some, or try --device cpu.") -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        on_cpu = "can't allocate memory" in str(error)
+        if not (on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise
+        raise ScanfitError(f"Memory ran out, and the work is unfinished. {advice}") from error
 
 
 def _cpu_has_bf16() -> bool:

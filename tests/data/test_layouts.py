@@ -55,7 +55,9 @@ def test_tuberculosis_sets_as_they_unpack_and_flat(tmp_path):
 
 def test_tuberculosis_files_sorted_by_hand_keep_their_folders(tmp_path):
     files(tmp_path / "same", "ill/MCUCXR_0001_1.png", "well/MCUCXR_0002_0.png")
+    files(tmp_path / "parts", "part1/MCUCXR_0001_1.png", "part2/MCUCXR_0002_1.png")
     assert [case.labels for case in find([tmp_path / "same"]).cases] == [("tb",), ("normal",)]
+    assert [case.labels for case in find([tmp_path / "parts"]).cases] == [("tb",), ("tb",)]
     names = "cavity/MCUCXR_0001_1.png", "clear/MCUCXR_0002_0.png", "clear/MCUCXR_0003_1.png"
     files(tmp_path / "own", *names)
     assert [c.labels[0] for c in find([tmp_path / "own"]).cases] == ["cavity", "clear", "clear"]

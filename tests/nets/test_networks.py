@@ -8,7 +8,7 @@ from torch import nn
 import scanfit
 from scanfit.auto.architecture import network_spec, patch_shape
 from scanfit.device import Device
-from scanfit.nets.build import build, rebuild
+from scanfit.nets.build import build, ready_for
 from scanfit.nets.encoders import ENCODERS, layer
 from scanfit.nets.unet import DenseUpsampling
 from scanfit.recipe.recipe import Recipe
@@ -57,9 +57,9 @@ def test_a_rebuilt_network_is_the_one_that_was_stored(name):
         torch.rand(2, 1, 64, 64),
     )
     stored = build(spec).eval()
-    torch.testing.assert_close(
-        rebuild(spec, stored.state_dict(), None).eval()(images), stored(images)
-    )
+    rebuilt = ready_for(spec, stored.state_dict(), None).eval()
+    rebuilt.load_state_dict(stored.state_dict())
+    torch.testing.assert_close(rebuilt(images), stored(images))
 
 
 def test_a_single_volume_is_convolved_as_in_a_batch():

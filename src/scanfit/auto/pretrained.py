@@ -110,7 +110,10 @@ def frozen_choices(side: int, size: int | None) -> list[list[Trunk]]:
         [dense, dino],
         *([DENSENET.at(each), mobile, HALF_DINO.at(size or max(each, 168))] for each in sizes),
         [DENSENET.at(sizes[-1]), mobile],
-        *([MOBILENET.at(each)] for each in (sizes if size else (large, 168, 112, 64))),
+        *(
+            [MOBILENET.at(each)]
+            for each in (sizes if size else sorted({large, 168, 112, 64})[::-1])
+        ),
     ]
 
 

@@ -28,10 +28,10 @@ def prediction_seconds(trainer: Trainer, study: Study, member: Member, rows: np.
     each = _seconds_per_image(member.network, spec, trainer) * (1 + len(member.views))
     if spec.role == "classify":
         return 1.1 * each * len(rows)
-    total = 0.0
+    total, multiple = 0.0, np.prod(spec.strides, axis=0)
     for row in rows:
         shape = trainer.feed.store.arrays[row][0].shape[1:]
-        patches = np.prod(np.ceil(np.divide(shape, 8)) * 8 / spec.shape)
+        patches = np.prod(np.ceil(shape / multiple) * multiple / spec.shape)
         if needs_windows(spec, shape):
             patches = 1.1 * len(corners(shape, spec.shape))
         scoring = 0.01 + math.prod(study.survey.store.facts[row]["shape"]) * spec.outputs * 2e-8

@@ -89,10 +89,14 @@ def _build(
         return list(map(np.ascontiguousarray, arrays)), facts
 
     rows = [row for shard in shards.values() for row in shard]
-    with closing(spread(packed, rows)) as made, bar(title) as show:
+    with closing(spread(packed, rows, _bytes)) as made, bar(title) as show:
         items = _watched(made, len(rows), clock, show)
         for path, shard in shards.items():
             _write(path, itertools.islice(items, len(shard)))
+
+
+def _bytes(item: Item) -> int:
+    return sum(array.nbytes for array in item[0])
 
 
 def _watched(

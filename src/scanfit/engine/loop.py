@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,8 @@ from scanfit.tasks.task import Task
 
 #: A timed run that keeps its last weights validates this often, only to draw its curves.
 _SECONDS_PER_LOOK, _LOOKS = 8, (3, 8)
-_STEPS_BETWEEN_CHECKS = 25
+#: Checking the loss waits for the GPU, which keeps the clock from running ahead of it.
+_SECONDS_AHEAD = 0.2
 #: Seconds between checkpoints for each weight, so that writing them takes about a thirtieth.
 _SPARED_PER_WEIGHT = 1e-6
 
@@ -66,7 +67,7 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
     step = make_step(network, task.loss, optimisers, recipe, device)
     step.losses += state.loss_sum
     least_between_saves = max(0.5, _SPARED_PER_WEIGHT * sum(map(torch.numel, network.parameters())))
-    started, start, saved = time.monotonic(), (state.step, state.progress, state.seconds), 0.0
+    started, start, saved, check_at = time.perf_counter(), replace(state), 0.0, 0.0
 
     _training_mode(network)
     with bar(job.title) as show:
@@ -76,10 +77,10 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
             rate = learning_rate(recipe, max(state.progress, (state.step + 0.5) / job.steps))
             step(*task.batch(batches.at(state.step), rng, training=True), rate)
 
-            spent, before = ranks.agreed(time.monotonic() - started), state.progress
+            spent, before = ranks.agreed(time.perf_counter() - started), state.progress
             state.step, state.loss_steps = state.step + 1, state.loss_steps + 1
-            state.seconds = start[2] + spent
-            by_clock = start[1] + spent / job.seconds
+            state.seconds = start.seconds + spent
+            by_clock = start.progress + spent / job.seconds
             state.progress = min(1.0, max(state.step / job.steps, by_clock))
             show(state.progress / job.until)
 
@@ -87,7 +88,8 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
             stops = state.progress >= job.until
             looks = stops or _time_to_validate(job, state, before)
             saves = stops or spent - saved > min(45, max(least_between_saves, expected / 12))
-            if looks or saves or state.step % _STEPS_BETWEEN_CHECKS == 0:
+            if looks or saves or state.step >= check_at:
+                check_at = state.step + min(25, _SECONDS_AHEAD * (state.step - start.step) / spent)
                 state.loss_sum = _finite(float(np.mean(ranks.gathered(step.losses.item()))), job)
             if looks:
                 _record(network, task, job, state, checkpoint, device)
@@ -95,7 +97,7 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
             if saves and ranks.rank() == 0:
                 checkpoint.save(state)
             saved = spent if saves else saved
-            _require_time(job, spent, state.step - start[0], state.step)
+            _require_time(job, spent, state.step - start.step, state.step)
     if checkpoint.best_weights:
         network.load_state_dict(checkpoint.best_weights)
     network.eval()

@@ -88,7 +88,8 @@ class RecordedStep(Step):
     def _record(self, inputs: Tensor, targets: Tensor) -> None:
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["capturable"] = True
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), self._pool, self._stream):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             self._run(inputs, targets)
         for optimiser in self.optimisers:  # which would warn of any step outside a graph
             optimiser.param_groups[0]["capturable"] = False

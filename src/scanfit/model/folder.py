@@ -23,7 +23,7 @@ from scanfit.files import atomic, read_json, write_json
 from scanfit.model.member import Member
 from scanfit.model.model import Decision, Model
 from scanfit.model.novelty import Novelty
-from scanfit.nets.build import rebuild
+from scanfit.nets.build import ready_for
 from scanfit.nets.spec import NetSpec
 
 FORMAT = 1
@@ -137,8 +137,9 @@ class StoredRun:
         *states, novelty = self.weights()
         members = []
         for stored, state in zip(record.members, states, strict=True):
+            network = ready_for(stored.spec, state, module)
             with self.reading(WEIGHTS):
-                network = rebuild(stored.spec, state, module)
+                network.load_state_dict(state)
             members.append(Member(stored.spec, network, stored.weight, stored.views))
         usual = Novelty(**{name: np.array(tensor.numpy()) for name, tensor in novelty.items()})
         return Model(record.target, record.preprocessing, members, usual, record.decision, device)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ import torch
 from torch.nn import functional as F
 
 from scanfit.data.feed import unit
-from scanfit.data.geometry import on_grid
+from scanfit.data.geometry import on_grid, resize
 from scanfit.data.layouts import find_inputs, gather
 from scanfit.data.preprocessing import Preprocessing
 from scanfit.data.scan import Scan, Source
@@ -77,11 +78,11 @@ class Model:
 
     def classify(self, sources: list[Source]) -> "pd.DataFrame":
         logits, unusual = [], []
-        prepared = stream(sources, self.preprocessing, keep_scans=False)
         count = max(1, _PIXELS_AT_ONCE // math.prod(self.preprocessing.shape or ()))
-        while images := [image for _, _, image in itertools.islice(prepared, count)]:
-            logits.append(self.logits(images))
-            unusual.append(self.novelty.unusual(images))
+        with closing(stream(sources, self.preprocessing, keep_scans=False)) as prepared:
+            while images := [image for _, _, image in itertools.islice(prepared, count)]:
+                logits.append(self.logits(images))
+                unusual.append(self.novelty.unusual(images))
         table = self.table([source.name for source in sources], self.outcomes(np.vstack(logits)))
         return table.assign(unusual=np.concatenate(unusual))
 
@@ -142,7 +143,9 @@ class Model:
             self.target.values, np.uint8 if max(self.target.values) < 256 else np.uint16
         )
         chances, mode = torch.as_tensor(total), "bilinear" if len(shape) == 2 else "trilinear"
-        present = (chances == chances.amax(0)).flatten(1).any(1).nonzero()[:, 0].tolist()
+        if (coarser := tuple(map(min, shape, image.shape[1:]))) != image.shape[1:]:
+            chances = torch.from_numpy(resize(chances.cpu().numpy(), coarser))
+        present = (~(chances < chances.amax(0))).flatten(1).any(1).nonzero()[:, 0].tolist()
         enlarged = (F.interpolate(chances[None, [at]], shape, mode=mode)[0, 0] for at in present)
         best = next(enlarged)
         winners = torch.full_like(best, present[0], dtype=torch.uint8)

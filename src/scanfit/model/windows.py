@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,7 +29,7 @@ def in_windows(
     axes = [(torch.arange(n, device=images.device) - (n - 1) / 2) / (_SIGMA * n) for n in window]
     weight = reduce(lambda a, b: a[..., None] * b, [(-0.5 * axis**2).exp() for axis in axes])
     weight = weight.clamp(min=_LEAST_WEIGHT)
-    boxes = [
+    boxes: list[Any] = [
         (..., *(slice(at, at + size) for at, size in zip(corner, window, strict=True)))
         for corner in corners(images.shape[2:], window)
     ]

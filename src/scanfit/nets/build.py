@@ -31,16 +31,12 @@ def build(
     return CubeNet(spec) if spec.role == "rubik" else UNet(spec)
 
 
-def rebuild(spec: NetSpec, state: dict[str, Tensor], module: nn.Module | None) -> nn.Module:
-    """A trained network, without the time that drawing its first weights would take."""
+def ready_for(spec: NetSpec, state: dict[str, Tensor], module: nn.Module | None) -> nn.Module:
+    """A network to load `state` into, without the time that drawing first weights would take."""
     if spec.name == "custom":
-        network = build(spec, module=module)
-    else:
-        with _NoFirstWeights():
-            width = state["head.0.weight"].shape[1] if spec.role == "classify" else 0
-            network = build(spec, width=width)
-    network.load_state_dict(state)
-    return network
+        return build(spec, module=module)
+    with _NoFirstWeights():
+        return build(spec, width=state["head.0.weight"].shape[1] if spec.role == "classify" else 0)
 
 
 class _NoFirstWeights(TorchFunctionMode):

@@ -14,7 +14,7 @@ from scanfit.data.layouts import Data, find, gather
 from scanfit.data.preprocessing import prepare
 from scanfit.data.study import make_study
 from scanfit.data.survey import survey
-from scanfit.device import pick_device
+from scanfit.device import out_of_memory_explained, pick_device
 from scanfit.errors import ScanfitError
 from scanfit.model.folder import StoredRun
 from scanfit.progress import warn
@@ -24,6 +24,7 @@ from scanfit.workflows.result import Result
 from scanfit.workflows.workspace import Workspace
 
 
+@out_of_memory_explained()
 def evaluate(
     run: str | os.PathLike[str],
     data: "Data | list[Data]",

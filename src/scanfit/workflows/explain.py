@@ -8,6 +8,7 @@ import numpy as np
 
 from scanfit.data.stream import stream
 from scanfit.data.writers import output_names, split_suffix
+from scanfit.device import out_of_memory_explained
 from scanfit.files import atomic, require_new
 from scanfit.model.model import Model
 from scanfit.model.saliency import saliency
@@ -17,6 +18,7 @@ from scanfit.report.overlays import overlay
 from scanfit.workflows.load import as_model
 
 
+@out_of_memory_explained()
 def explain(
     run: "str | os.PathLike[str] | Model",
     inputs: Any,

@@ -8,6 +8,7 @@ import numpy as np
 
 from scanfit.data.scan import Source
 from scanfit.data.writers import mask_path, output_names, write_mask
+from scanfit.device import out_of_memory_explained
 from scanfit.errors import ScanfitError, listed
 from scanfit.files import require_new, write_csv
 from scanfit.model.model import Model
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@out_of_memory_explained()
 def predict(
     run: "str | os.PathLike[str] | Model",
     inputs: Any,

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from pydantic import TypeAdapter
 
 from scanfit import ranks
@@ -25,8 +24,7 @@ from scanfit.data.manifest import Manifest
 from scanfit.data.preprocessing import prepare
 from scanfit.data.study import Study, make_study
 from scanfit.data.survey import survey
-from scanfit.device import Device, pick_device
-from scanfit.errors import ScanfitError
+from scanfit.device import Device, out_of_memory_explained, pick_device
 from scanfit.files import read_json, write_json
 from scanfit.nets.pretrained import weights_file
 from scanfit.nets.spec import Role
@@ -130,19 +128,6 @@ def open_session(
     with (
         nullcontext() if shared else ranks.joined(device.torch),
         nullcontext() if ranks.rank() else workspace.claimed(options.resume, shared),
-        _out_of_memory_explained(),
+        out_of_memory_explained("Lower --batch-size or --size."),
     ):
         yield Session(command, given, request, workspace, clock, device)
-
-
-@contextmanager
-def _out_of_memory_explained() -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        on_cpu = "can't allocate memory" in str(error)
-        if not (on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)):
-            raise
-        raise ScanfitError(
-            "Memory ran out, and the run is unfinished. Lower --batch-size or --size."
-        ) from error

@@ -7,9 +7,11 @@ from pathlib import Path
 from scanfit.data.manifest import Case, Manifest, split_named
 from scanfit.data.scan import Source
 from scanfit.errors import ScanfitError, listed
+from scanfit.progress import warn
 
 _TB_CLASSES = ("normal", "tb")
 _TB_FILE = re.compile(r"(MCUCXR|CHNCXR)_(\d+)_([01])\.\w+$|([np])x\d+\.jpe?g$", re.IGNORECASE)
+_PART = re.compile(r"(part|fold|batch|images|set)[ _-]?\d+", re.IGNORECASE)
 _TB_SITES = {"MCUCXR": "MC", "CHNCXR": "CH"}
 _NIH_FINDINGS = (
     *("Atelectasis", "Cardiomegaly", "Effusion", "Infiltration", "Mass", "Nodule", "Pneumonia"),
@@ -42,15 +44,15 @@ def _tuberculosis(root: Path, files: list[str]) -> Manifest | None:
         site = _TB_SITES[match[1].upper()] if match[1] else "IN"
         patient = f"{site}-{match[2]}" if match[1] else ""
         cases.append(Case(Source.file(file), (label,), patient=patient, site=site, split=split))
-        places[site].add((tuple(f for f in folders if not split_named(f))[-1:], label))
-    return (
-        Manifest(cases, classes=_TB_CLASSES)
-        if cases and all(map(_agree, places.values()))
-        else None
-    )
+        if named := [f for f in folders if not split_named(f) and not _PART.fullmatch(f)]:
+            places[site].add((named[-1], label))
+    if not all(map(_agree, places.values())):
+        warn(f"{root}: the folders differ from the labels in the files' names, and are the classes")
+        return None
+    return Manifest(cases, classes=_TB_CLASSES) if cases else None
 
 
-def _agree(places: set[tuple[tuple[str, ...], str]]) -> bool:
+def _agree(places: set[tuple[str, str]]) -> bool:
     """Whether the images lie in one folder, or in one folder for each label."""
     folders, labels = map(set, zip(*places, strict=True))
     return len(folders) == 1 or len(places) == len(folders) == len(labels)
