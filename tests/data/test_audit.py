@@ -58,10 +58,10 @@ def test_planted_copies_of_real_knees_are_found_and_no_others(real_data, tmp_pat
     assert (copies[200:] == copies[:40]).all()
 
 
-@pytest.mark.parametrize("factor", ["image size", "bit depth", "site"])
+@pytest.mark.parametrize("factor", ["image size", "bit depth", "site", "view"])
 def test_shortcuts_are_found(tmp_path, factor):
-    rows = [f"{n}.png,{n % 2},{n % 2 if factor == 'site' else 0}" for n in range(80)]
-    table = made.table(tmp_path, rows, "image,label,site")
+    rows = [f"{n}.png,{n % 2},{n % 2 if factor in ('site', 'view') else 0}" for n in range(80)]
+    table = made.table(tmp_path, rows, "image,label," + ("view" if factor == "view" else "site"))
     for number in range(1, 80, 2):
         pixels = made.picture(number, side=40 if factor == "image size" else 32)
         made.save(

@@ -47,7 +47,8 @@ TUNED = (
 MANY = 2000
 #: Frozen heads are fitted on at most this many cases, as their cost grows with its cube.
 _MOST_ROWS = 6000
-_ENOUGH_EPOCHS = 6
+#: A small network adds to frozen heads after this many epochs, or this many images in all.
+_ENOUGH_EPOCHS, _ENOUGH_IMAGES = 6, 4000
 
 
 @dataclass(frozen=True)
@@ -124,8 +125,11 @@ def _tuned(work: Workload, seconds: float) -> tuple[Trunk, bool]:
     if work.train < MANY and work.slowness.matrices > 0.1:
         rich = rich[1:]  # on a CPU, frozen ConvNeXt gives few images as much for far less
     sizes = [base] if work.size else [base, *(s for s in (192, 160, 128, 96, 64) if s < base)]
-    ladder = [(trunk, 2 * _ENOUGH_EPOCHS) for trunk in rich]
-    for trunk, epochs in ladder + [(cheap.at(size), _ENOUGH_EPOCHS) for size in sizes]:
+    ladder = [(trunk, 2.0 * _ENOUGH_EPOCHS) for trunk in rich]
+    ladder += [(cheap.at(size), _ENOUGH_EPOCHS) for size in sizes if size >= 96]
+    if work.train < MANY:
+        ladder.append((cheap.at(work.size or 96), _ENOUGH_IMAGES / work.train))
+    for trunk, epochs in [*ladder, (cheap.at(sizes[-1]), _ENOUGH_EPOCHS)]:
         if trunk.seconds(work.train * epochs, work.slowness) <= seconds:
             return trunk, True
     return cheap.at(min(base, work.size or 128)), False
