@@ -14,14 +14,14 @@ print(json.dumps(time.monotonic() - started))
 """
 
 
-def _time_all(bench, title, data, inputs):
-    """Each training is one epoch from scratch, so that the times show the cost of the data."""
+def _time_all(bench, title, data, inputs, **length):
+    """Each training is short and from scratch, so that the times show the cost of the data."""
     run, one = str(bench.work / "shell/train"), str(min(inputs.rglob("*.*")))
-    quick = {"init": "none", "epochs": 1}
+    quick = {"init": "none"} | length
     calls = {
         "check": ([data], {}),
         "train": ([data], quick | {"out": "train"}),
-        "pretrain": ([data], {"epochs": 1, "out": "pretrain"}),
+        "pretrain": ([data], length | {"out": "pretrain"}),
         "search": ([data], quick | {"lr": "0.01,0.001", "out": "search"}),
         "evaluate": ([run, data], {"out": "evaluate"}),
         "predict": ([run, inputs], {"out": "predict"}),
@@ -47,22 +47,26 @@ def _time_all(bench, title, data, inputs):
 
 def commands_xrays(bench):
     folder = generated.large_xrays(bench.work / "xrays", 20)
-    _time_all(bench, "20 PNGs of 4,000×5,000, 16 bits", folder, folder)
+    _time_all(bench, "20 PNGs of 4,000×5,000, 16 bits", folder, folder, epochs=1)
 
 
 def commands_dicom(bench):
     folder = generated.compressed_dicoms(bench.work / "dicoms", 20)
-    _time_all(bench, "20 DICOMs of 2,000×2,500, JPEG 2000 and JPEG Lossless", folder, folder)
+    _time_all(
+        bench, "20 DICOMs of 2,000×2,500, JPEG 2000 and JPEG Lossless", folder, folder, epochs=1
+    )
 
 
 def commands_ct(bench):
     folder = generated.cts(bench.work / "thick-ct", 8, slices=40, thickness=5, suffix=".nii.gz")
-    _time_all(bench, "8 CTs of 512×512×40 with masks, 5 mm slices", folder, folder / "images")
+    _time_all(
+        bench, "8 CTs of 512×512×40 with masks, 5 mm slices", folder, folder / "images", time="30s"
+    )
 
 
 def commands_many(bench):
     folder = generated.small_pictures(bench.work / "small-100000", 100_000)
-    _time_all(bench, "100,000 PNGs of 28×28", folder, folder)
+    _time_all(bench, "100,000 PNGs of 28×28", folder, folder, epochs=1)
 
 
 BENCHMARKS = [commands_xrays, commands_dicom, commands_ct, commands_many]
