@@ -66,7 +66,7 @@ def commands_ct(bench):
 
 def commands_many(bench):
     folder = generated.small_pictures(bench.work / "small-100000", 100_000)
-    _time_all(bench, "100,000 PNGs of 28×28", folder, folder, epochs=1)
+    _time_all(bench, "100,000 PNGs of 28×28", folder, folder, time="90s")
 
 
 BENCHMARKS = [commands_xrays, commands_dicom, commands_ct, commands_many]
