@@ -16,7 +16,7 @@ print(json.dumps(time.monotonic() - started))
 
 def _time_all(bench, title, data, inputs, **length):
     """Each training is short and from scratch, so that the times show the cost of the data."""
-    run, one = str(bench.work / "shell/train"), str(min(inputs.rglob("*.*")))
+    run, one = str(bench.work / "shell/train"), str(min(inputs.rglob("[!.]*.*")))
     quick = {"init": "none"} | length
     calls = {
         "check": ([data], {}),
