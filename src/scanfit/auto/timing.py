@@ -10,24 +10,28 @@ from scanfit.auto.trainer import Trainer
 from scanfit.data.study import Study
 from scanfit.model.member import Member, batch_size, needs_windows
 from scanfit.model.windows import corners
-from scanfit.nets.spec import NetSpec
 
 
-def _seconds_per_image(function: hardware.Function, spec: NetSpec, trainer: Trainer) -> float:
-    device = trainer.feed.device
+def _seconds_per_input(trainer: Trainer, member: Member) -> float:
+    """For an image or a patch, in all the member's views."""
+    spec, device = member.spec, trainer.feed.device
     count = max(1, batch_size(spec, device) // 4) if spec.role == "classify" else 1
-    seconds = hardware.seconds(function, (count, spec.channels, *spec.shape), device)
-    return ranks.agreed(seconds / count / ranks.count())
+    seconds = hardware.seconds(member.network, (count, spec.channels, *spec.shape), device)
+    return ranks.agreed(seconds / count / ranks.count()) * (1 + len(member.views))
+
+
+def validation_seconds(trainer: Trainer, study: Study, member: Member, rows: np.ndarray) -> float:
+    """An estimate, on the safe side, for one image or patch of each of `rows`."""
+    if trainer.plan.recipe.frozen and member.spec.role == "classify":
+        rows = np.setdiff1d(rows, study.splits.rows("train", "val"))
+    return 1.1 * _seconds_per_input(trainer, member) * len(rows)
 
 
 def prediction_seconds(trainer: Trainer, study: Study, member: Member, rows: np.ndarray) -> float:
-    """An estimate, on the safe side, for predicting and scoring `rows`."""
-    spec = member.spec
-    if trainer.plan.recipe.frozen and spec.role == "classify":
-        rows = np.setdiff1d(rows, study.splits.rows("train", "val"))
-    each = _seconds_per_image(member.network, spec, trainer) * (1 + len(member.views))
-    if spec.role == "classify":
-        return 1.1 * each * len(rows)
+    """The same for predicting and scoring them whole."""
+    if (spec := member.spec).role == "classify":
+        return validation_seconds(trainer, study, member, rows)
+    each = _seconds_per_input(trainer, member)
     total, multiple = 0.0, np.prod(spec.strides, axis=0)
     for row in rows:
         shape = trainer.feed.store.arrays[row][0].shape[1:]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from scanfit.auto.grid import Grid, cost, legs
 from scanfit.auto.learn import finish
-from scanfit.auto.timing import prediction_seconds
+from scanfit.auto.timing import prediction_seconds, validation_seconds
 from scanfit.data.layouts import Data, gather
 from scanfit.data.manifest import Manifest
 from scanfit.errors import ScanfitError
@@ -58,12 +58,13 @@ def search(
             )
             cells = _cells(trainer.plan.recipe, rates, batches, epochs)
             cells_grid = Grid(trainer, study, cells, workspace.work / "optuna.log", workspace.lock)
-        one_pass = prediction_seconds(trainer, study, trainer.member(cells[0]), val)
-        owed = session.reserve() + 2 * one_pass
+        sample = trainer.member(cells[0])
+        owed = session.reserve() + 2 * prediction_seconds(trainer, study, sample, val)
+        overhead = validation_seconds(trainer, study, sample, val) + 0.2
         turns = sum(count for _, count in legs(len(cells), parsed.prune))
-        session.clock.require(owed + turns * (one_pass + 0.2), "to try every cell")
+        session.clock.require(owed + turns * overhead, "to try every cell")
         trainer.share_features(study, session.clock)
-        table = cells_grid.run(parsed.prune, session.clock.less(owed), one_pass + 0.2)
+        table = cells_grid.run(parsed.prune, session.clock.less(owed), overhead)
         if table[0]["val_loss"] is None:
             raise ScanfitError("The loss became NaN in every cell. Try lower rates.")
 
