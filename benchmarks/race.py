@@ -78,8 +78,9 @@ def race_hippocampus(bench):
 
 
 def race_plot(bench):
-    """Of all races in the results file. Lines join the means, and dots are single runs."""
+    """Of all races in the results file. Lines join the means; runs that learnt nothing are left out."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     points = pd.DataFrame(row for row in bench.noted() if row["name"].startswith("race "))
     races = points.groupby("name", sort=False)
@@ -96,7 +97,9 @@ def race_plot(bench):
             axes.scatter(runs["seconds"], runs["quality"], s=6, color=colours[side], alpha=0.6)
         axes.set(title=name.removeprefix("race "), xscale="log", xlabel="Seconds, whole command")
         axes.set_ylabel(f"Test {race['metric'].iloc[0]}")
-        axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+        axes.xaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=""
+        )
         axes.legend(frameon=False, fontsize=8)
     figure.savefig(bench.work / "race.png", dpi=100)
 

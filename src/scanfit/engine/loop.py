@@ -67,7 +67,8 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
     step = make_step(network, task.loss, optimisers, recipe, device)
     step.losses += state.loss_sum
     least_between_saves = max(0.5, _SPARED_PER_WEIGHT * sum(map(torch.numel, network.parameters())))
-    started, start, saved, check_at = time.perf_counter(), replace(state), 0.0, 0.0
+    started, start = time.perf_counter(), replace(state)
+    saved = check_at = longest_look = 0.0
 
     _training_mode(network)
     with bar(job.title) as show:
@@ -80,13 +81,15 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
             spent, before = ranks.agreed(time.perf_counter() - started), state.progress
             state.step, state.loss_steps = state.step + 1, state.loss_steps + 1
             state.seconds = start.seconds + spent
-            by_clock = start.progress + spent / job.seconds
+            by_clock = (
+                start.progress + (spent + longest_look) / job.seconds
+            )  # one more look ends it
             state.progress = min(1.0, max(state.step / job.steps, by_clock))
             show(state.progress / job.until)
 
             expected = state.seconds * job.until / state.progress
             stops = state.progress >= job.until
-            looks = stops or _time_to_validate(job, state, before)
+            looks = stops or _time_to_validate(job, state, before, longest_look)
             saves = stops or spent - saved > min(45, max(least_between_saves, expected / 12))
             if looks or saves or state.step >= check_at:
                 check_at = state.step + min(25, _SECONDS_AHEAD * (state.step - start.step) / spent)
@@ -94,6 +97,9 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
             if looks:
                 _record(network, task, job, state, checkpoint, device)
                 step.losses.zero_()
+                longest_look = max(
+                    longest_look, ranks.agreed(time.perf_counter() - started) - spent
+                )
             if saves and ranks.rank() == 0:
                 checkpoint.save(state)
             saved = spent if saves else saved
@@ -113,11 +119,11 @@ def _training_mode(network: nn.Module) -> None:
             module.training = False
 
 
-def _time_to_validate(job: Job, state: State, before: float) -> bool:
+def _time_to_validate(job: Job, state: State, before: float, longest: float) -> bool:
     if job.seconds == math.inf or job.recipe.keep != "last":
         return state.step % job.batches.per_epoch == 0
     looks = np.clip(job.seconds // _SECONDS_PER_LOOK, *_LOOKS)
-    return int(state.progress * looks) > int(before * looks)
+    return longest < job.seconds / 10 and int(state.progress * looks) > int(before * looks)
 
 
 def _record(
