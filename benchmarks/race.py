@@ -78,7 +78,7 @@ def race_hippocampus(bench):
 
 
 def race_plot(bench):
-    """Of all races in the results file. Lines join the means; runs that learnt nothing are left out."""
+    """Of the results file. Lines join the means, and runs that learnt nothing are left out."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator
 
