@@ -76,6 +76,10 @@ def test_a_patch_needs_no_padding(volume, voxels):
     assert not any(side % step for side, step in zip(patch, network.multiple, strict=True))
 
 
+def test_a_patch_has_the_size_that_the_user_gave():
+    assert patch_shape((240, 240, 155), (1, 1, 1), 40**3, size=112) == (112, 112, 112)
+
+
 def test_dense_upsampling_is_a_pixel_shuffle():
     up, maps = DenseUpsampling(3, 5, (2, 2)), torch.rand(2, 3, 4, 6)
     torch.testing.assert_close(up(maps), nn.functional.pixel_shuffle(up.conv(maps), 2))

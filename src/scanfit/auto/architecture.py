@@ -75,19 +75,23 @@ def inherited(spec: NetSpec, earlier: NetSpec, origin: str) -> NetSpec:
 
 
 def patch_shape(
-    volume: tuple[int, ...], spacing: tuple[float, ...], voxels: int
+    volume: tuple[int, ...], spacing: tuple[float, ...], voxels: int, size: int | None = None
 ) -> tuple[int, ...]:
-    """Cut back along the axis that is longest in millimetres."""
-    patch = np.array(list(map(_halvable, volume)))
-    while patch.prod() > voxels and patch.max() > 16:
+    """Cut back to `voxels`, or to the user's `size` cubed, along the axis longest in millimetres.
+
+    Unless the user chose, each side is one that the U-Net's stages halve without padding.
+    """
+
+    def rounded(side: int) -> int:
+        return side - side % (
+            1 if side < 16 else 8 if side < 56 or size else 16 if side < 112 else 32
+        )
+
+    patch = np.array(list(map(rounded, volume)))
+    while patch.prod() > (size**3 if size else voxels) and patch.max() > 16:
         longest = np.argmax(patch * spacing * (patch > 16))
-        patch[longest] = _halvable(patch[longest] - 1)
+        patch[longest] = rounded(patch[longest] - 1)
     return tuple(patch.tolist())
-
-
-def _halvable(side: int) -> int:
-    """Rounded down to a side that the U-Net's stages halve without padding."""
-    return side - side % (1 if side < 16 else 8 if side < 56 else 16 if side < 112 else 32)
 
 
 def _strides(spec: NetSpec, spacing: tuple[float, ...]) -> tuple[tuple[int, ...], ...]:

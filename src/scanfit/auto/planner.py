@@ -175,8 +175,8 @@ class Planner:
             return (size,) * steps.dims if size else volume
         if steps.dims == 2:
             return volume
-        voxels = size**3 if size else int(np.clip(self.work * 400, 40**3, 128**3))
-        return patch_shape(volume, steps.spacing or (1, 1, 1), voxels)
+        voxels = int(np.clip(self.work * 400, 40**3, 128**3))
+        return patch_shape(volume, steps.spacing or (1, 1, 1), voxels, size)
 
     def _suited(self, recipe: Recipe, spec: NetSpec) -> dict[str, Any]:
         """The batch size and the rate that suit this network."""
