@@ -18,9 +18,13 @@ from scanfit.files import PARTIAL
 
 
 def started(command, until):
-    """The running process, once `until()` holds."""
+    """The running process, once `until()` holds. It hears Ctrl-C even in a background job."""
     process = subprocess.Popen(
-        command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+        command,
+        stderr=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not until():
         assert process.poll() is None
