@@ -16,7 +16,7 @@ print(json.dumps(time.monotonic() - started))
 
 def _time_all(bench, title, data, inputs, **length):
     """Each training is short and from scratch, so that the times show the cost of the data."""
-    run, one = str(bench.work / "shell/train"), str(min(inputs.rglob("[!.]*.*")))
+    run, one = bench.work / "commands/train", min(inputs.rglob("[!.]*.*"))
     quick = {"init": "none"} | length
     calls = {
         "check": ([data], {}),
@@ -29,7 +29,7 @@ def _time_all(bench, title, data, inputs, **length):
         "export": ([run], {"out": "model.onnx"}),
     }
     for way in filter(bench.wants, ("shell", "Python")):
-        shutil.rmtree(folder := bench.work / way.lower(), ignore_errors=True)
+        shutil.rmtree(folder := run.parent, ignore_errors=True)
         seconds, peak = {}, 0
         for name, (arguments, options) in calls.items():
             arguments = list(map(str, arguments))

@@ -28,6 +28,16 @@ def mixed():
     return torch.autocast("cuda", torch.bfloat16, enabled=DEVICE.type == "cuda")
 
 
+def resnet18_28(channels, classes):
+    """MedMNIST's ResNet-18 for images of 28: a 3×3 stem, and no pooling after it."""
+    from torchvision.models import resnet18
+
+    network = resnet18(num_classes=classes)
+    network.conv1 = torch.nn.Conv2d(channels, 64, 3, padding=1, bias=False)
+    network.maxpool = torch.nn.Identity()
+    return network
+
+
 def one_cycle(progress):
     return min(0.02 + progress / 0.1, (1 + math.cos(math.pi * progress)) / 2)
 

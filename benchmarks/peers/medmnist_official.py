@@ -34,11 +34,7 @@ class Enlarged(nn.Module):
 
 
 def official(arrays, channels, classes, options):
-    from torchvision.models import resnet18
-
-    network = resnet18(num_classes=classes)
-    network.conv1 = nn.Conv2d(channels, 64, 3, padding=1, bias=False)
-    network.maxpool, val = nn.Identity(), loader(arrays, ["val"], 128)
+    network, val = common.resnet18_28(channels, classes), loader(arrays, ["val"], 128)
     return common.train(
         network.to(common.DEVICE),
         loader(arrays, ["train"], 128, shuffle=True),

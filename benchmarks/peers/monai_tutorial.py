@@ -53,12 +53,7 @@ def make_network(options, classes):
             3, 1, classes, (16, 32, 64, 128, 256), (2,) * 4, num_res_units=2, norm="batch"
         )
     if options.network == "resnet18-28":
-        from torchvision.models import resnet18
-
-        network = resnet18(num_classes=classes)
-        network.conv1 = torch.nn.Conv2d(1, 64, 3, padding=1, bias=False)
-        network.maxpool = torch.nn.Identity()
-        return network
+        return common.resnet18_28(1, classes)
     if Path(options.network).is_dir():
         from scanfit.model.folder import StoredRun
         from scanfit.nets.build import build

@@ -81,9 +81,8 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
             spent, before = ranks.agreed(time.perf_counter() - started), state.progress
             state.step, state.loss_steps = state.step + 1, state.loss_steps + 1
             state.seconds = start.seconds + spent
-            by_clock = (
-                start.progress + (spent + longest_look) / job.seconds
-            )  # one more look ends it
+            # The look that ends the training takes its time too.
+            by_clock = start.progress + (spent + longest_look) / job.seconds
             state.progress = min(1.0, max(state.step / job.steps, by_clock))
             show(state.progress / job.until)
 
@@ -97,9 +96,8 @@ def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
             if looks:
                 _record(network, task, job, state, checkpoint, device)
                 step.losses.zero_()
-                longest_look = max(
-                    longest_look, ranks.agreed(time.perf_counter() - started) - spent
-                )
+                look = ranks.agreed(time.perf_counter() - started) - spent
+                longest_look = max(longest_look, look)
             if saves and ranks.rank() == 0:
                 checkpoint.save(state)
             saved = spent if saves else saved

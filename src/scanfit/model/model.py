@@ -145,6 +145,7 @@ class Model:
         chances, mode = torch.as_tensor(total), "bilinear" if len(shape) == 2 else "trilinear"
         if (coarser := tuple(map(min, shape, image.shape[1:]))) != image.shape[1:]:
             chances = torch.from_numpy(resize(chances.cpu().numpy(), coarser))
+        # The channels that win somewhere. Unlike ==, this leaves some where the chances are NaN.
         present = (~(chances < chances.amax(0))).flatten(1).any(1).nonzero()[:, 0].tolist()
         enlarged = (F.interpolate(chances[None, [at]], shape, mode=mode)[0, 0] for at in present)
         best = next(enlarged)
