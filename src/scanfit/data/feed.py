@@ -1,8 +1,12 @@
-"""Batches of cached arrays on the device: whole images, or patches of larger ones."""
+"""Batches of cached arrays on the device: whole images, or patches of larger ones.
+
+The arrays stay on a GPU that has room for them. Otherwise each batch is streamed to it.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +14,8 @@ from torch import Tensor
 
 from scanfit.data.store import Store
 from scanfit.device import Device
+
+_IMAGE, _MASK = 0, 1
 
 
 def unit(images: Tensor) -> Tensor:
@@ -21,51 +27,65 @@ def unit(images: Tensor) -> Tensor:
 class Feed:
     store: Store
     device: Device
+    _moved: dict[tuple[int, int], Tensor] = field(default_factory=dict, init=False)
 
     def images(self, rows: np.ndarray) -> Tensor:
-        """Images of one shape. They stay on a GPU that has room, and are streamed otherwise."""
-        if self._resident is not None:
-            return unit(self._resident[self.device.tensor(rows)])
+        """Images of one shape."""
+        if self._resident:
+            return unit(self._all_images[self.device.tensor(rows)])
         return unit(self._stacked(rows))
 
     def patches(
         self, rows: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator, margin: int = 0
     ) -> tuple[Tensor, Tensor | None]:
-        """A random patch of each image and of its mask, with `margin` more voxels on each side.
+        """A random patch of each image and of its mask, with `margin` more voxels on each side."""
+        corners = np.array([self._corner(row, shape, rng) for row in rows]) - margin
+        boxes = rows, corners, [side + 2 * margin for side in shape]
+        has_masks = len(self.store.arrays[0]) > _MASK
+        return unit(self.boxes(*boxes)), self.boxes(*boxes, _MASK) if has_masks else None
 
-        Half of them are drawn around a structure, however small it is.
-        """
-        images, masks = [], []
-        for row in rows:
-            image, *labels = self.store.arrays[row]
-            room = np.subtract(image.shape[1:], shape)
-            low, high = np.minimum(room, 0), np.maximum(room, 0)
-            corner = rng.integers(low, high, endpoint=True)
-            if labels and len(labels[1]) and rng.random() < 0.5:
-                around = rng.choice(labels[1]) - rng.uniform(0.25, 0.75, len(shape)) * shape
-                corner = np.clip(around.astype(int), low, high)
-            box = corner - margin, np.add(shape, 2 * margin)
-            images.append(cut(image, *box))
-            masks += [cut(mask[None], *box)[0] for mask in labels[:1]]
-        stacked = self.device.tensor(np.stack(masks)) if masks else None
-        return unit(self.device.tensor(np.stack(images))), stacked
+    def boxes(
+        self, rows: np.ndarray, corners: np.ndarray, shape: Sequence[int], part: int = _IMAGE
+    ) -> Tensor:
+        """A box of each row's image or mask, with zeros where it reaches outside."""
+        arrays: list[Any] = [self._array(row, part) for row in rows.tolist()]
+        first, dims = arrays[0], len(shape)
+        size = len(rows), *first.shape[:-dims], *shape
+        boxes = first.new_zeros(size) if self._resident else np.zeros(size, first.dtype)
+        sides = np.array([array.shape[-dims:] for array in arrays])
+        start, stop = corners.clip(0, sides), (corners + shape).clip(0, sides)
+        limits = np.stack([start, stop, start - corners, stop - corners], axis=1).tolist()
+        for at, (array, limit) in enumerate(zip(arrays, limits, strict=True)):
+            boxes[at, ..., *map(slice, *limit[2:])] = array[..., *map(slice, *limit[:2])]
+        return boxes if self._resident else self.device.tensor(boxes)
+
+    def _corner(self, row: int, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """Half of the patches are drawn around a structure, however small it is."""
+        image, *labels = self.store.arrays[row]
+        room = np.subtract(image.shape[1:], shape)
+        low, high = np.minimum(room, 0), np.maximum(room, 0)
+        corner = rng.integers(low, high, endpoint=True)
+        if labels and len(landmarks := labels[1]) and rng.random() < 0.5:
+            around = rng.choice(landmarks) - rng.uniform(0.25, 0.75, len(shape)) * shape
+            return np.clip(around.astype(int), low, high)
+        return corner
 
     @cached_property
-    def _resident(self) -> Tensor | None:
-        if not self.device.holds(2 * len(self.store) * self.store.arrays[0][0].nbytes):
-            return None
+    def _resident(self) -> bool:
+        return self.device.holds(sum(a.nbytes for arrays in self.store.arrays for a in arrays))
+
+    def _array(self, row: int, part: int) -> Tensor | np.ndarray:
+        """A scan that stays on the device is moved there when it is first used."""
+        if self._resident and (row, part) not in self._moved:
+            self._moved[row, part] = self.device.tensor(self.store.arrays[row][part])
+        return self._moved.get((row, part), self.store.arrays[row][part])
+
+    @cached_property
+    def _all_images(self) -> Tensor:
         rows = np.arange(len(self.store))
         return torch.cat(
             [self._stacked(part) for part in np.array_split(rows, len(rows) // 512 + 1)]
         )
 
     def _stacked(self, rows: np.ndarray) -> Tensor:
-        return self.device.tensor(np.stack([self.store.arrays[row][0] for row in rows]))
-
-
-def cut(image: np.ndarray, corner: np.ndarray, shape: Sequence[int] | np.ndarray) -> np.ndarray:
-    """A box from channels × sides, black where it reaches outside."""
-    start, stop = np.maximum(corner, 0), np.minimum(corner + shape, image.shape[1:])
-    box = np.zeros((len(image), *shape), dtype=image.dtype)
-    box[:, *map(slice, start - corner, stop - corner)] = image[:, *map(slice, start, stop)]
-    return box
+        return self.device.tensor(np.stack([self.store.arrays[row][_IMAGE] for row in rows]))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scanfit.data.augment import augment
-from scanfit.data.feed import Feed, cut, unit
+from scanfit.data.feed import Feed, unit
 from scanfit.errors import ScanfitError
 from scanfit.nets.cube import choose_permutations
 from scanfit.recipe.recipe import Recipe
@@ -52,12 +52,14 @@ class Rubik:
         order = rng.integers(len(self.orders), size=count)
         turns = rng.integers(3, size=(count, cubes)) * turning
         masked = (rng.random((count, cubes)) < 0.5) & masking
-        pieces = [
-            np.flip(cube, TURNS[turn])
-            for row, places, turned in zip(rows, self.orders[order], turns, strict=True)
-            for cube, turn in zip(self.cubes(row, rng)[places], turned, strict=True)
+        corners = [
+            self._corners(row, rng)[places]
+            for row, places in zip(rows, self.orders[order], strict=True)
         ]
-        images = unit(device.tensor(np.stack(pieces)))
+        images = unit(self.feed.boxes(rows.repeat(cubes), np.concatenate(corners), self.shape))
+        for turn in (1, 2):
+            turned = device.tensor((turns == turn).reshape(-1, 1, 1, 1, 1))
+            images = torch.where(turned, images.flip(TURNS[turn]), images)
         if training:
             images, _ = augment(images, None, self.shape, self.recipe.augment, (), rng, device)
         dropped = rng.integers(2, size=(count * cubes, 1, *self.shape), dtype=bool)
@@ -65,17 +67,6 @@ class Rubik:
         images = images.masked_fill(device.tensor(dropped), 0.5)  # 0 on the scale from −1 to 1
         targets = np.column_stack([order, turns == 1, turns == 2, masked]).astype(np.float32)
         return images.unflatten(0, (count, cubes)), device.tensor(targets)
-
-    def cubes(self, row: int, rng: np.random.Generator) -> np.ndarray:
-        """Each from a random place in its cell, so that edges don't give the order away."""
-        image = self.feed.store.arrays[row][0]
-        volume, grid = np.array(image.shape[1:]), np.array(self.recipe.grid)
-        cell = np.clip(
-            volume // grid, np.add(self.shape, 1), np.ceil(np.multiply(self.shape, 1.25))
-        )
-        corners = (volume - cell * grid) // 2 + cell * np.array(list(np.ndindex(*grid)))
-        corners += rng.integers(cell - self.shape, size=corners.shape, endpoint=True)
-        return np.stack([cut(image, corner, self.shape) for corner in corners.astype(int)])
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         (order, *flags), (true_order, *true_flags) = self._parts(outputs), self._parts(targets)
@@ -100,6 +91,14 @@ class Rubik:
         names = ("order_accuracy", "turn_accuracy", "mask_accuracy")
         found = zip(names, tallies.mean(axis=0).tolist(), self.recipe.loss_weights, strict=True)
         return {name: accuracy for name, accuracy, weight in found if weight}
+
+    def _corners(self, row: int, rng: np.random.Generator) -> np.ndarray:
+        """Each cube lies at a random place in its cell, so that edges don't give the order away."""
+        volume, grid = np.array(self.feed.store.arrays[row][0].shape[1:]), self.recipe.grid
+        widest = np.ceil(np.multiply(self.shape, 1.25)).astype(int)
+        cell = np.clip(volume // grid, np.add(self.shape, 1), widest)
+        corners = (volume - cell * grid) // 2 + cell * np.array(list(np.ndindex(*grid)))
+        return corners + rng.integers(cell - self.shape, size=corners.shape, endpoint=True)
 
     def _parts(self, rows: Tensor) -> tuple[Tensor, ...]:
         cubes = self.orders.shape[1]
