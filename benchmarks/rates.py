@@ -76,7 +76,7 @@ def _bare_step(folder, batch):
     """The seconds of the network's own step, on one batch that is already on the device."""
     device, (member,) = pick_device(), scanfit.load(folder).members
     inputs = torch.rand(batch, 1, *member.spec.shape, device=device.torch)
-    optimisers = make_optimisers(network := member.network.train(), Recipe(), device)
+    optimisers = make_optimisers(network := member.network.train(), Recipe())
     step = make_step(network, lambda found, _: found.square().mean(), optimisers, Recipe(), device)
     times, count = [], 10 if GPU else 1
     for _ in range(4):

@@ -23,7 +23,7 @@ def test_no_batch_and_no_step_waits_for_the_gpu(job, pictures, volumes, tmp_path
     fit, checked = loop.fit, []
 
     def watched(network, task, job, device):
-        optimisers = make_optimisers(device.place(network).train(), job.recipe, device)
+        optimisers = make_optimisers(device.place(network).train(), job.recipe)
         step = RecordedStep(network, task.loss, optimisers, device)
         try:
             for number in range(6):

@@ -30,7 +30,7 @@ def trained(kind, network, optimiser):
     """Twelve steps, with a falling rate and batches of two sizes."""
     device, network = pick_device(precision="fp32"), copy.deepcopy(network)
     recipe = Recipe(optimizer=optimiser, weight_decay=0.1)
-    optimisers = make_optimisers(device.place(network), recipe, device)
+    optimisers = make_optimisers(device.place(network), recipe)
     step = kind(network, nn.functional.mse_loss, optimisers, device)
     for number in range(12):
         device.seed(number)

@@ -60,7 +60,7 @@ class Job:
 def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
     """Trains `network` in place, from its checkpoint if it has one, and leaves it in eval mode."""
     recipe, batches = job.recipe, job.batches
-    optimisers = make_optimisers(device.place(network), recipe, device)
+    optimisers = make_optimisers(device.place(network), recipe)
     checkpoint = Checkpoint(job.checkpoint, network, optimisers)
     state = checkpoint.restore()
     ranks.require_equal(state.step)

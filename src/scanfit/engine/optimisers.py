@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from scanfit.device import Device
 from scanfit.recipe.recipe import Recipe
 
 _WARM_UP, _DECAY = 0.05, 0.7
@@ -19,9 +18,8 @@ class Muon(Optimizer):
     PyTorch's own takes no convolutions and computes in bf16, which many CPUs only emulate.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float, bf16: bool) -> None:
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
-        self.dtype = torch.bfloat16 if bf16 else torch.float32
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -33,23 +31,38 @@ class Muon(Optimizer):
             if not state:
                 state["momentum"] = torch.zeros_like(parameter)
             ahead = parameter.grad.lerp(state["momentum"].lerp_(parameter.grad, 0.1), 0.9)
-            matrix = _orthogonal(ahead.flatten(1).to(self.dtype))
-            update = matrix.reshape(parameter.shape).float() * (0.2 * max(matrix.shape) ** 0.5)
+            update = ahead.movedim(1, -1)  # as it lies in memory, so that nothing is copied
+            matrix = orthogonal(update.flatten(1))
+            update = matrix.reshape(update.shape).movedim(-1, 1) * (0.2 * max(matrix.shape) ** 0.5)
             parameter.sub_(update.add_(parameter, alpha=group["weight_decay"]).mul_(group["lr"]))
 
 
-def _orthogonal(matrix: Tensor) -> Tensor:
+def orthogonal(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, taken on the Gram matrix, which is the smaller one.
+
+    Its rounding errors grow with each step, so it is computed anew after the second.
+    """
     if len(matrix) > matrix.shape[1]:
-        return _orthogonal(matrix.T).T
+        return orthogonal(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-7)
-    for _ in range(5):
+    for steps in (2, 3):
         gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
+        product = factor = _factor(gram)
+        for _ in range(steps - 1):
+            gram = factor @ gram @ factor
+            factor = _factor(gram)
+            product = factor @ product
+        matrix = product @ matrix
     return matrix
 
 
-def make_optimisers(network: nn.Module, recipe: Recipe, device: Device) -> list[Optimizer]:
+def _factor(gram: Tensor) -> Tensor:
+    factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    factor.diagonal().add_(3.4445)
+    return factor
+
+
+def make_optimisers(network: nn.Module, recipe: Recipe) -> list[Optimizer]:
     """`muon` takes the convolutions that mix channels, and leaves the rest to AdamW."""
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     options: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay, "fused": True}
@@ -65,7 +78,7 @@ def make_optimisers(network: nn.Module, recipe: Recipe, device: Device) -> list[
     adamw = torch.optim.AdamW(
         [parameter for parameter in trained if parameter not in mixing], **options
     )
-    return [adamw, Muon(mixing, recipe.weight_decay, device.bf16)] if mixing else [adamw]
+    return [adamw, Muon(mixing, recipe.weight_decay)] if mixing else [adamw]
 
 
 def learning_rate(recipe: Recipe, progress: float) -> float:
