@@ -44,15 +44,12 @@ def cross_validate(
     Each fold makes its choices on a validation split of its own, so its held-out cases chose
     nothing. The ensemble's calibration and thresholds are then fitted on all of them.
     """
-    folds, test = (
-        study.dealer.folds(study.splits.rows("train", "val"), count),
-        study.splits.rows("test"),
-    )
+    folds = study.dealer.folds(study.splits.rows("train", "val"), count)
+    test = study.splits.rows("test")
     models, outcomes, logits = [], [], []
     for number, held in enumerate(folds, 1):
-        model = turns.learn(
-            trainer, study.without(held), f"fold {number}", np.union1d(held, test)
-        ).model
+        later = np.union1d(held, test)
+        model = turns.learn(trainer, study.without(held), f"fold {number}", later).model
         if model.target.kind == "mask":
             outcomes.append(assess(model, study, trainer.feed.store, held))
         else:
@@ -68,9 +65,8 @@ def cross_validate(
             ensemble, np.vstack(logits), study.truth[rows], ensemble.decision.rule
         )
     pooled = outcomes[0].joined(outcomes[1:])  # type: ignore[arg-type]
-    return Learnt(ensemble, rows, pooled, []), np.repeat(
-        np.arange(count) + 1, list(map(len, folds))
-    )
+    numbers = np.repeat(np.arange(count) + 1, list(map(len, folds)))
+    return Learnt(ensemble, rows, pooled, []), numbers
 
 
 def _merged(trainer: Trainer, models: list[Model]) -> list[Member]:

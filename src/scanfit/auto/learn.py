@@ -146,24 +146,24 @@ def finish(
     model = Model(
         study.target, trainer.plan.preprocessing, members, novelty, device=trainer.feed.device
     )
+    outcomes: Outcomes | None
     if study.target.kind == "mask":
-        return Learnt(
-            model, rows, assess(model, study, store, rows) if len(rows) else None, history
-        )
-    if logits is None:
-        logits = logits_of(trainer, members[0], rows) if len(rows) else study.truth[rows] * 0.0
-    model.decision = decide(model, logits, study.truth[rows], trainer.plan.recipe.threshold)
-    return Learnt(
-        model, rows, model.outcomes(logits, study.truth[rows]) if len(rows) else None, history
-    )
+        outcomes = assess(model, study, store, rows) if len(rows) else None
+    else:
+        truth = study.truth[rows]
+        if logits is None:
+            logits = logits_of(trainer, members[0], rows) if len(rows) else truth * 0.0
+        model.decision = decide(model, logits, truth, trainer.plan.recipe.threshold)
+        outcomes = model.outcomes(logits, truth) if len(rows) else None
+    return Learnt(model, rows, outcomes, history)
 
 
 def decide(model: Model, logits: np.ndarray, truth: np.ndarray, rule: str) -> Decision:
     """Without held-out cases the probabilities stay as they are, and a threshold is 0.5."""
     target = model.target
-    columns = {"binary": [target.positive], "multilabel": range(truth.shape[1])}.get(
-        target.kind, []
-    )
+    columns = [target.positive] if target.kind == "binary" else []
+    if target.kind == "multilabel":
+        columns = list(range(truth.shape[1]))
     if not len(truth):
         return Decision(rule=rule, thresholds=(0.5,) * len(columns), positives=(0,) * len(columns))
     matrix, bias = calibrate(logits, truth, target.kind == "multilabel")

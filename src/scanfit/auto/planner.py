@@ -54,11 +54,8 @@ class Planner:
 
     def plan(self) -> Plan:
         whole = self.role == "classify"
-        voxels = (
-            np.clip(self.work * 1000, 32**3, 128**3)
-            if whole
-            else np.clip(self.work * 6000, 5e5, 3e7)
-        )
+        per_second, least, most = (1000, 32**3, 128**3) if whole else (6000, 5e5, 3e7)
+        voxels = np.clip(self.work * per_second, least, most)
         steps = plan_preprocessing(self.study, self.request, int(voxels), whole)
         recipe = self.request.recipe("tune" if self._fine_tunes else self.role)
         mirror = self._mirror(recipe)
@@ -69,10 +66,8 @@ class Planner:
         if self._fine_tunes and not recipe.model and not self.request.start:
             plan, needed = self._with_trunks(plan)
         else:
-            plan, long = (
-                self._with_network(plan),
-                self._fine_tunes or math.prod(self._volume(steps)) > 1e6,
-            )
+            plan = self._with_network(plan)
+            long = self._fine_tunes or math.prod(self._volume(steps)) > 1e6
             needed = _DEFAULT_SECONDS["long" if long else self.role] * self.fits
         return self._with_budget(plan, needed) if self.timed else plan
 
@@ -116,16 +111,10 @@ class Planner:
         )
         val, test, side = len(splits.rows("val")), len(splits.rows("test")), steps.shape[0]
         workload = Workload(self.cases, val, test, side, request.size, self.fits, self.slowness)
-        tuning = (
-            "only"
-            if self.alone
-            else "always"
-            if request.by_epochs
-            else "spare"
-            if given
-            else "needed"
-        )
-        choice = choose(workload, seconds, tuning)
+        if self.alone or request.by_epochs:
+            choice = choose(workload, seconds, "only" if self.alone else "always")
+        else:
+            choice = choose(workload, seconds, "spare" if given else "needed")
         outputs = self.study.target.outputs
         probes = tuple(
             NetSpec(

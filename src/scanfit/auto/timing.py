@@ -13,11 +13,13 @@ from scanfit.model.windows import corners
 
 
 def _seconds_per_input(trainer: Trainer, member: Member) -> float:
-    """For an image or a patch, in all the member's views."""
+    """For an image or a patch, in all the member's views. Each kind of network is timed once."""
     spec, device = member.spec, trainer.feed.device
-    count = max(1, batch_size(spec, device) // 4) if spec.role == "classify" else 1
-    seconds = hardware.seconds(member.network, (count, spec.channels, *spec.shape), device)
-    return ranks.agreed(seconds / count / ranks.count()) * (1 + len(member.views))
+    if spec not in trainer.forward_seconds:
+        count = max(1, batch_size(spec, device) // 4) if spec.role == "classify" else 1
+        seconds = hardware.seconds(member.network, (count, spec.channels, *spec.shape), device)
+        trainer.forward_seconds[spec] = ranks.agreed(seconds / count / ranks.count())
+    return trainer.forward_seconds[spec] * (1 + len(member.views))
 
 
 def validation_seconds(trainer: Trainer, study: Study, member: Member, rows: np.ndarray) -> float:

@@ -48,6 +48,7 @@ class Trainer:
     work: Path
     fits: float = 1
     frozen: dict[NetSpec, Features] = field(default_factory=dict)
+    forward_seconds: dict[NetSpec, float] = field(default_factory=dict)
     _fresh: dict[NetSpec, nn.Module] = field(default_factory=dict)
 
     def network(self, spec: NetSpec) -> nn.Module:
@@ -119,11 +120,8 @@ class Trainer:
             ]
             train = train.repeat(np.clip(sizes, 1, _MOST_PATCHES_PER_SCAN))
         if len(val) and ((recipe.keep == "last" and self.plan.budget) or spec.role == "rubik"):
-            count = (
-                _LOOKED_AT[spec.role]
-                if spec.role == "rubik"
-                else min(_LOOKED_AT[spec.role], len(val))
-            )
+            most = math.inf if spec.role == "rubik" else len(val)  # one volume makes many puzzles
+            count = int(min(_LOOKED_AT[spec.role], most))
             val = np.resize(np.random.default_rng(0).permutation(val), count)
         job = Job(
             name,

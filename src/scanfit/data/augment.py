@@ -32,9 +32,8 @@ def augment(
             grid = grid + _elastic(count, shape, settings, rng, device)
         images = F.grid_sample(images, grid, align_corners=False)
         if masks is not None:
-            masks = F.grid_sample(masks[:, None].float(), grid, "nearest", align_corners=False)[
-                :, 0
-            ]
+            masks = F.grid_sample(masks[:, None].float(), grid, "nearest", align_corners=False)
+            masks = masks[:, 0]
     if settings.contrast:
         draws = rng.uniform(-settings.contrast, settings.contrast, (2, count, 1, *[1] * dims))
         gain, offset = device.tensor(draws.astype(np.float32))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from scanfit.stats.calibration import calibrate
 
-#: The weights of `Classifier.pooled`'s views, in each of the mixes that are tried.
+#: The weights of a tapped `Classifier`'s four views, in each of the mixes that are tried.
 _MIXES = ((1, 0, 0, 0), (1, 1, 0, 0), (1, 1, 1, 0), (1, 1, 1, 3))
 _PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30)
 _ROWS_TO_CHOOSE_BY = 1200

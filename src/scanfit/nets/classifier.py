@@ -26,7 +26,6 @@ class Classifier(nn.Module):
         super().__init__()
         self.spec = spec
         mean, std = [0.5] * spec.channels, [0.5] * spec.channels
-        self.view_widths: list[int] = []
         self.trunk: Any
         if spec.name == "custom":
             self.trunk = copy.deepcopy(module)
@@ -40,30 +39,33 @@ class Classifier(nn.Module):
                 mean, std = self.trunk.pretrained_cfg["mean"], self.trunk.pretrained_cfg["std"]
         self.register_buffer("mean", torch.tensor(mean).view(-1, *[1] * spec.dims))
         self.register_buffer("std", torch.tensor(std).view(-1, *[1] * spec.dims))
-        self.head = self._head(width or self._feature_width())
+        #: The widths of the features' parts. A stored network knows only their sum.
+        self.view_widths = [width] if width else self._view_widths()
+        self.head = self._head(sum(self.view_widths))
 
     def features(self, images: Tensor) -> Tensor:
-        if self.spec.taps:
-            views = self.pooled(images)
-            self.view_widths = [view.shape[1] for view in views]
-            return torch.cat(views, dim=1)
-        x = self._normalised(images)
-        if self.spec.name not in ENCODERS:
-            return self.trunk(x)
-        last = self.trunk(x)[-1].flatten(2)
-        if self.spec.name == "light":  # the maximum keeps a small lesion from being averaged away
-            return torch.cat([last.mean(2), last.amax(2)], dim=1)
-        return last.mean(2)
+        return torch.cat(self._views(images), dim=1)
 
     def forward(self, images: Tensor) -> Tensor:
         return in_fp32(self.head, self.features(images))
 
-    def pooled(self, images: Tensor) -> list[Tensor]:
+    def _views(self, images: Tensor) -> list[Tensor]:
+        x = channels_last((resized(images, self.spec.shape) - self.mean) / self.std)
+        if self.spec.taps:
+            return self._tapped(x)
+        if self.spec.name not in ENCODERS:
+            return [self.trunk(x)]
+        last = self.trunk(x)[-1].flatten(2)
+        if self.spec.name == "light":  # the maximum keeps a small lesion from being averaged away
+            return [last.mean(2), last.amax(2)]
+        return [last.mean(2)]
+
+    def _tapped(self, x: Tensor) -> list[Tensor]:
         """Four views of each tapped block, view by view: its mean (with any class token), its
         maximum, the mean of its centre, and its left half less its right half."""
         has_token = hasattr(self.trunk, "cls_token")
         outputs = self.trunk.forward_intermediates(
-            self._normalised(images),
+            x,
             indices=list(self.spec.taps),
             intermediates_only=True,
             stop_early=True,
@@ -79,15 +81,12 @@ class Classifier(nn.Module):
             views.append([means, maps.amax((2, 3)), maps[..., middle, middle].mean((2, 3)), across])
         return [block for blocks in zip(*views, strict=True) for block in blocks]
 
-    def _normalised(self, images: Tensor) -> Tensor:
-        return channels_last((resized(images, self.spec.shape) - self.mean) / self.std)
-
-    def _feature_width(self) -> int:
+    def _view_widths(self) -> list[int]:
         spec = self.spec
         try:
             with torch.no_grad():
-                self.eval()
-                return self.features(torch.zeros(1, spec.channels, *spec.shape)).shape[1]
+                views = self.eval()._views(torch.zeros(1, spec.channels, *spec.shape))
+            return [view.shape[1] for view in views]
         except (RuntimeError, AssertionError, ValueError) as error:
             raise ScanfitError(
                 f"The model {spec.name} can't take inputs of {spec.channels}×"

@@ -38,7 +38,9 @@ def outcome_charts(content: Content) -> Iterator[Chart]:
         yield "Dice of each case. The bar is the mean.", _svg(_dice, outcomes)
     if not isinstance(outcomes, ClassOutcomes):
         return
-    yield f"ROC. A dot marks the operating point.{_shown_note(outcomes)}", _svg(_roc, outcomes)
+    note = f" The {len(COLOURS)} commonest classes are shown."
+    note = note if len(outcomes.scored) > len(COLOURS) else ""
+    yield f"ROC. A dot marks the operating point.{note}", _svg(_roc, outcomes)
     yield "Precision and recall, with the operating point.", _svg(_precision, outcomes)
     if outcomes.kind != "multilabel":
         yield "Confusion matrix at the operating point.", _svg(_confusion, outcomes)
@@ -49,16 +51,10 @@ def training_charts(content: Content) -> Iterator[Chart]:
     if "search" in content.metrics:
         caption = "Lowest validation loss of each cell. Cells in brackets were dropped early."
         yield caption, _svg(_heat_map, content.metrics["search"])
-    if content.history:
-        names = [
-            name for name in content.history[-1] if name.startswith("val_") and name != "val_loss"
-        ]
-        yield "Loss.", _svg(_learning, content.history, ["train_loss", "val_loss"])
-        if names:
-            yield (
-                "Figures on validation cases during training.",
-                _svg(_learning, content.history, names),
-            )
+    if history := content.history:
+        yield "Loss.", _svg(_learning, history, ["train_loss", "val_loss"])
+        if names := [n for n in history[-1] if n.startswith("val_") and n != "val_loss"]:
+            yield "Figures on validation cases during training.", _svg(_learning, history, names)
 
 
 def _svg(draw: Callable[..., None], *values: Any) -> str:
@@ -80,12 +76,6 @@ def _shown(outcomes: ClassOutcomes) -> list[int]:
     counts = outcomes.truth.sum(axis=0)
     defined = [column for column in outcomes.scored if 0 < counts[column] < len(outcomes.truth)]
     return sorted(sorted(defined, key=lambda column: -counts[column])[: len(COLOURS)])
-
-
-def _shown_note(outcomes: ClassOutcomes) -> str:
-    return f" The {len(COLOURS)} commonest classes are shown." * (
-        len(outcomes.scored) > len(COLOURS)
-    )
 
 
 def _curves(outcomes: ClassOutcomes) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -126,16 +116,11 @@ def _calibration(axes: Axes, outcomes: ClassOutcomes) -> None:
     chances, truth = (
         cells[:, outcomes.scored].ravel() for cells in (outcomes.probabilities, outcomes.truth)
     )
-    bins = np.array_split(
-        np.argsort(chances), int(np.clip(len(chances) // 20, min(3, len(chances)), 10))
-    )
+    count = int(np.clip(len(chances) // 20, min(3, len(chances)), 10))
+    bins = np.array_split(np.argsort(chances), count)
+    x, y = ([values[rows].mean() for rows in bins] for values in (chances, truth))
     axes.plot([0, 1], [0, 1], **_DIAGONAL)
-    axes.plot(
-        [chances[rows].mean() for rows in bins],
-        [truth[rows].mean() for rows in bins],
-        "o-",
-        markersize=4,
-    )
+    axes.plot(x, y, "o-", markersize=4)
     axes.set(xlabel="Predicted probability", ylabel="Observed share")
 
 
@@ -150,30 +135,15 @@ def _cells(
     axes.set_xticks(np.arange(len(columns)) + 0.5, columns)
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
     for (row, column), value in np.ndenumerate(values):
-        colour = "white" if value > 0.6 else "black"
-        axes.text(
-            column + 0.5,
-            row + 0.5,
-            texts[row][column],
-            ha="center",
-            va="center",
-            color=colour,
-            size=8,
-        )
+        style: Any = {"ha": "center", "va": "center", "color": "white" if value > 0.6 else "black"}
+        axes.text(column + 0.5, row + 0.5, texts[row][column], size=8, **style)
 
 
 def _confusion(axes: Axes, outcomes: ClassOutcomes) -> None:
-    counts, names = (
-        outcomes.truth.T.astype(int) @ outcomes.decisions,
-        list(map(_short, outcomes.classes)),
-    )
-    _cells(
-        axes,
-        counts / counts.sum(axis=1, keepdims=True).clip(min=1),
-        counts.astype(str).tolist(),
-        names,
-        names,
-    )
+    names = list(map(_short, outcomes.classes))
+    counts = outcomes.truth.T.astype(int) @ outcomes.decisions
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    _cells(axes, shares, counts.astype(str).tolist(), names, names)
     axes.set(xlabel="Predicted", ylabel="Label")
     if len(names) == 2:
         axes.set_yticks([0.5, 1.5], names, rotation=90, va="center")
@@ -189,10 +159,8 @@ def _heat_map(axes: Axes, table: list[dict[str, Any]]) -> None:
     for place, row in enumerate(table):
         y, x = rates.index(row["lr"]), batches.index(row["batch_size"])
         text = "diverged" if row["val_loss"] is None else f"{row['val_loss']:.3f}"
-        ranks[y, x], texts[y][x] = (
-            1 - place / len(table),
-            text if row["share_run"] == 1 else f"({text})",
-        )
+        ranks[y, x] = 1 - place / len(table)
+        texts[y][x] = text if row["share_run"] == 1 else f"({text})"
     _cells(axes, ranks, texts, [f"{rate:g}" for rate in rates], list(map(str, batches)))
     axes.set(xlabel="Batch size", ylabel="Learning rate")
 
@@ -218,13 +186,7 @@ def _learning(axes: Axes, history: list[dict[str, Any]], names: list[str]) -> No
                 label = name.replace("val_", "validation ").replace("_", " ").replace("auc", "AUC")
                 label = label if fit == history[0].get("fit") else ""
                 epochs, values = ([row[key] for row in rows] for key in ("epoch", name))
-                axes.plot(
-                    epochs,
-                    values,
-                    ".-" if len(rows) < 30 else "-",
-                    color=colour,
-                    linewidth=1.2,
-                    label=label,
-                )
+                line = ".-" if len(rows) < 30 else "-"
+                axes.plot(epochs, values, line, color=colour, linewidth=1.2, label=label)
     axes.set(xlabel="Epoch")
     axes.legend()

@@ -15,11 +15,8 @@ def overlay(example: Example) -> Image.Image:
 
     A predicted mask is filled, and the true one is outlined in white.
     """
-    image = (
-        example.image[:3]
-        if example.image.shape[:1] == (3,) and example.image.ndim == 3
-        else example.image[:1]
-    )
+    in_colour = example.image.ndim == 3 and len(example.image) == 3
+    image = example.image if in_colour else example.image[:1]
     low, high = np.percentile(image[..., ::2, ::2].astype(float), [0.2, 99.8])
     grey = ((image - low) / (high - low or 1)).clip(0, 1).astype(np.float32)
     panels = []

@@ -27,21 +27,26 @@ NAMES = {
     "surface_dice": "Surface Dice at 1 mm",
     "false_positive_rate": "Found where absent",
 }
-_RULES = {"youden": "Youden's index", "f1": "highest F1", "eer": "equal error rates"}
+_RULES = {
+    "youden": "Youden's index",
+    "f1": "highest F1",
+    "eer": "equal error rates",
+    "sens": "a sensitivity of {}",
+    "spec": "a specificity of {}",
+}
 _METHODS = {"rubik": "Rubik's Cube+", "masked": "a masked autoencoder"}
 
 
 def title(task: dict[str, Any]) -> str:
     if task["kind"] in _METHODS:
         return f"Pretraining by {_METHODS[task['kind']]}"
-    classes = task["classes"]
-    if task["kind"] == "binary":
+    classes, kind = task["classes"], task["kind"]
+    if kind == "binary":
         return f"“{classes[task['positive']]}” against “{classes[1 - task['positive']]}”"
-    nouns = {"mask": "structures", "multilabel": "findings", "ordinal": "grades"}
-    verb = "Segmentation" if task["kind"] == "mask" else "Classification"
-    return f"{verb} of {len(classes)} {nouns.get(task['kind'], 'classes')}".replace(
-        "1 structures", "1 structure", len(classes) == 1
-    )
+    if kind == "mask":
+        return f"Segmentation of {len(classes)} structure{'s' * (len(classes) > 1)}"
+    noun = {"multilabel": "findings", "ordinal": "grades"}.get(kind, "classes")
+    return f"Classification of {len(classes)} {noun}"
 
 
 def verdict(content: Content) -> list[str]:
@@ -79,9 +84,8 @@ def verdict(content: Content) -> list[str]:
             f"For more patients like these, it likely lies between "
             f"{main['low']:.3f} and {main['high']:.3f}."
         )
-        lines += ["That is not shown to be better than chance."] * (
-            name == "auc" and main["low"] <= 0.5
-        )
+        if name == "auc" and main["low"] <= 0.5:
+            lines.append("That is not shown to be better than chance.")
     if task["kind"] == "binary":
         lines.append(
             f"At its threshold it finds {_percent(figures['sensitivity'])} of the positive images "
@@ -103,9 +107,8 @@ def threshold_sentence(metrics: dict[str, Any]) -> str:
         return ""
     if not found["cases"]:
         return "There were no validation cases, so the threshold is 0.5."
-    rule = _RULES.get(found["rule"]) or found["rule"].replace("sens@", "a sensitivity of ").replace(
-        "spec@", "a specificity of "
-    )
+    name, _, goal = found["rule"].partition("@")
+    rule = _RULES[name].format(goal)
     if len(found["thresholds"]) > 1:
         return (
             f"Each finding's threshold was chosen by {rule} on {found['cases']:,} held-out "

@@ -61,9 +61,8 @@ def _weights(patients: np.ndarray, draws: int) -> Iterator[np.ndarray]:
     count, step = numbers.max() + 1, max(1, _CELLS_AT_ONCE // len(patients))
     for start in range(0, draws, step):
         drawn = rng.integers(count, size=(min(step, draws - start), count))
-        yield np.stack([np.bincount(row, minlength=count) for row in drawn])[:, numbers].astype(
-            float
-        )
+        counts = np.array([np.bincount(row, minlength=count) for row in drawn], dtype=float)
+        yield counts[:, numbers]
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

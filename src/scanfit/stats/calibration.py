@@ -39,11 +39,10 @@ def calibrate(
         error = probabilities(scaled, independent) - truth
         slope = logits.T @ error
         by_log = slope.diagonal() * np.exp(values[classes : classes + temperatures])
-        gradient = [error.sum(axis=0), by_log if independent else [by_log.sum()]]
+        parts = [error.sum(axis=0), by_log if independent else [by_log.sum()]]
+        gradient = np.concatenate(parts + [slope.ravel()] * mix)
         total = log_loss(scaled, truth, independent) * (truth.size if independent else len(truth))
-        return total + prior @ values**2 / 2, np.concatenate(
-            gradient + [slope.ravel()] * mix
-        ) + prior * values
+        return total + prior @ values**2 / 2, gradient + prior * values
 
     prior = np.repeat([0.5, 2.0, 20.0], [classes, temperatures, classes**2 * mix])
     limits = [(-8, 8)] * len(prior)

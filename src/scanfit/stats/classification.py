@@ -50,12 +50,10 @@ class ClassOutcomes:
         total = weights.sum(axis=1)
         hit, has, called = (weights @ cells for cells in (truth & said, truth, said))
         lacks = total[:, None] - has
-        ranked = [
-            _ranking(self.truth[:, c], self.probabilities[:, c], weights) for c in self.scored
-        ]
+        auc, precision = self._rankings(weights)
         each = {
-            "auc": np.column_stack([auc for auc, _ in ranked]),
-            "average_precision": np.column_stack([precision for _, precision in ranked]),
+            "auc": auc,
+            "average_precision": precision,
             "sensitivity": ratio(hit, has),
             "specificity": ratio(lacks - called + hit, lacks),
             "f1": ratio(2 * hit, has + called),
@@ -75,18 +73,19 @@ class ClassOutcomes:
             gaps = np.subtract.outer(self.scored, self.scored) ** 2
             observed = weights @ gaps[truth.argmax(axis=1), said.argmax(axis=1)]
             found["kappa"] = 1 - ratio(observed * total, ((has @ gaps) * called).sum(axis=1))
-        found["brier"] = (
-            weights @ ((self.probabilities[:, self.scored] - truth) ** 2).mean(1) / total
-        )
+        squares = (self.probabilities[:, self.scored] - truth) ** 2
+        found["brier"] = weights @ squares.mean(axis=1) / total
         for column, name in enumerate(self.classes if self.kind != "binary" else ()):
             found |= {f"{metric}/{name}": columns[:, column] for metric, columns in each.items()}
         return found
 
     def measure_headline(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        each = [
-            _ranking(self.truth[:, c], self.probabilities[:, c], weights)[0] for c in self.scored
-        ]
-        return {"auc": mean_of_defined(np.column_stack(each))}
+        return {"auc": mean_of_defined(self._rankings(weights)[0])}
+
+    def _rankings(self, weights: np.ndarray) -> np.ndarray:
+        """(AUC, average precision) × draws × scored classes."""
+        each = [_ranking(self.truth[:, c], self.probabilities[:, c], weights) for c in self.scored]
+        return np.stack(each, axis=-1)
 
 
 def curve(

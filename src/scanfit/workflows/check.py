@@ -20,9 +20,8 @@ def check(data: "Data | list[Data]", *more: Data, **options: Unpack[CheckOptions
         manifest = find(items, patient_pattern=checked.patient_pattern, labelled=False)
     surveyed = survey(manifest, DEFAULT_LIMIT, Clock())
     problems = tuple(surveyed.problems().values())
-    unusable = [Finding("unusable", f"{len(problems)} files can't be used:", problems)] * bool(
-        problems
-    )
+    text = f"{len(problems)} files can't be used:"
+    unusable = [Finding("unusable", text, problems)] if problems else []
     if len(problems) == len(manifest.cases):
         return Audit("none", {}, {}, unusable)
     sound = surveyed.sound_part()

@@ -55,10 +55,8 @@ def compare(runs: Any, *more: str | os.PathLike[str]) -> pd.DataFrame:
 def _read(folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:
     """Cases are matched by content, so the data may have moved between the runs."""
     try:
-        task, table = (
-            read_json(folder / "metrics.json")["task"],
-            read_csv(folder / "predictions.csv"),
-        )
+        task = read_json(folder / "metrics.json")["task"]
+        table = read_csv(folder / "predictions.csv")
         table = table.set_index(["digest", table.groupby("digest").cumcount()])
         return task, table[~table["leak"]]
     except (OSError, ValueError, KeyError) as error:

@@ -38,11 +38,8 @@ def evaluate(
     The calibration and the thresholds are the stored ones. Cases that the model has seen, their
     copies and their patients' other images are left out of the `test` figures.
     """
-    checked, folder, stored = (
-        parse_options(options, EvaluateOptions),
-        Path(out),
-        StoredRun(Path(run)),
-    )
+    checked = parse_options(options, EvaluateOptions)
+    folder, stored = Path(out), StoredRun(Path(run))
     Workspace(folder).require_unused()
     model = stored.model(pick_device(checked.device, checked.precision), module)
     target, clock = model.target, Clock()
