@@ -34,6 +34,15 @@ def test_masks_move_with_their_images():
     assert not torch.equal(moved[0], moved[1])
 
 
+@pytest.mark.parametrize("shape", [(21, 30), (12, 15, 20)])
+def test_a_quarter_of_the_images_keep_their_exact_values(shape):
+    noise = torch.randint(2, (400, 1, *np.add(shape, 8))).float()
+    settings = Augment(degrees=8, zoom=0.1, shift=0.1, mirror=True)
+    moved, _ = augment(noise, None, shape, settings, (1,), np.random.default_rng(0), CPU)
+    exact = (moved - moved.round()).abs().flatten(1).amax(dim=1) < 1e-3
+    assert exact.float().mean() == pytest.approx(0.25, abs=0.06)
+
+
 def test_elastic_field_is_as_strong_as_the_studys():
     rng = np.random.default_rng(0)
     expected = 1000 * gaussian_filter(rng.uniform(-1, 1, (8, 512, 512)), 30, axes=(1, 2)).std()

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scanfit
+from scanfit.model.folder import FORMAT
 
 
 @settings(max_examples=5)
@@ -20,8 +21,9 @@ def test_a_moved_run_predicts_what_it_did(run, tmp_path_factory, rows):
     np.testing.assert_allclose(after["p_lesion"], before["p_lesion"], atol=5e-3)
 
 
-def test_format_1_opens_whole(tmp_path):
-    folder = Path(__file__).with_name("format-1")
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_every_format_opens_whole(version, tmp_path):
+    folder = Path(__file__).with_name(f"format-{version}")
     images = np.stack([made.picture(number, number % 2) for number in range(40)])
     stored = scanfit.files.read_csv(folder / "predictions.csv")
     rows = stored["image"].astype(int)
@@ -45,7 +47,7 @@ def flip_a_byte(file):
         ("model.safetensors", Path.unlink, "model.safetensors is damaged or missing"),
         ("run.json", lambda file: file.write_text("{"), "run.json is damaged"),
         ("run.json", Path.unlink, "not a finished run"),
-        ("run.json", lambda file: file.write_text(json.dumps({"format_version": 2})), "Upgrade"),
+        ("run.json", lambda file: file.write_text(json.dumps({"format_version": 99})), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_run_gets_a_clear_message(run, tmp_path, name, damage, message):

@@ -62,6 +62,28 @@ def test_a_rebuilt_network_is_the_one_that_was_stored(name):
     torch.testing.assert_close(rebuilt(images), stored(images))
 
 
+def test_depth_drops_the_later_stages():
+    images = torch.rand(2, 3, 64, 64)
+    whole, short = (
+        build(
+            network_spec(Recipe(model="mobilenetv3_large_100", depth=n), "classify", 3, 2, (64, 64))
+        ).eval()
+        for n in (None, 4)
+    )
+    assert not short.trunk.load_state_dict(whole.trunk.state_dict(), strict=False).missing_keys
+    maps = whole.trunk.forward_intermediates(images, intermediates_only=True)[3]
+    torch.testing.assert_close(short.trunk(images), maps.mean((2, 3)))
+    assert len(short.trunk.blocks) == 5
+    with pytest.raises(scanfit.ScanfitError, match="up to stage 9"):
+        build(network_spec(Recipe(model="resnet18", depth=9), "classify", 3, 2, (64, 64)))
+
+
+def test_a_new_u_net_says_background():
+    network = build(network_spec(Recipe(), "segment", 1, 5, (16, 16))).eval()
+    chances = network(torch.rand(2, 1, 16, 16)).softmax(dim=1)
+    assert chances[:, 0].mean().item() == pytest.approx(0.9, abs=0.05)
+
+
 def test_a_single_volume_is_convolved_as_in_a_batch():
     convolution, volumes = layer("Conv", 3)(3, 8, 3, (2, 1, 2), 1), torch.rand(2, 3, 5, 8, 6)
     torch.testing.assert_close(convolution(volumes[:1]), convolution(volumes)[:1])

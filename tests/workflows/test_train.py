@@ -156,6 +156,16 @@ def test_multi_label_weights_start_a_binary_task(pictures, tmp_path):
     torch.testing.assert_close(before, after)
 
 
+def test_a_shortened_trunk_is_stored_and_inherited(pictures, tmp_path):
+    (recipe := tmp_path / "r.toml").write_text('model = "mobilenetv3_small_050"\ndepth = 3')
+    options = {"size": 32, "epochs": 1, "report_images": False}
+    first = scanfit.train(pictures, out=tmp_path / "first", recipe=recipe, init="none", **options)
+    second = scanfit.train(pictures, out=tmp_path / "second", init=first, lr=1e-9, **options)
+    before, after = (scanfit.load(run).members[0].network.trunk for run in (first, second))
+    assert len(after.blocks) == 2
+    torch.testing.assert_close(list(before.parameters()), list(after.parameters()))
+
+
 def test_a_frozen_trunk_sees_each_image_once(pictures, tmp_path, monkeypatch):
     from scanfit.nets.classifier import Classifier
 

@@ -13,6 +13,7 @@ from scanfit.tasks.rubik import cube_shape
 
 _OWN = {"resnet18": "resnet3d", "resnet50": "resnet3d-50", "vgg16": "vgg3d", "vgg": "vgg3d"}
 _SMALLEST_TO_HALVE = 7
+NOT_PRETRAINED = (*ENCODERS, "small-cnn", "custom")
 
 
 def encoder_name(recipe: Recipe, role: Role, shape: tuple[int, ...]) -> str:
@@ -49,6 +50,8 @@ def network_spec(
         if len(strides) > len(ENCODERS[name][1]) or {len(s) for s in strides} != {len(shape)}:
             raise ScanfitError(f"The recipe's strides {strides} don't fit {name} in {len(shape)}D.")
         spec = replace(spec, strides=strides)
+    elif name not in NOT_PRETRAINED:
+        spec = replace(spec, depth=recipe.depth)
     if role == "classify":
         outputs = 1 if recipe.single_output and outputs == 2 else outputs
         return replace(spec, outputs=outputs, hidden=recipe.hidden, hidden_relu=recipe.hidden_relu)
@@ -70,7 +73,7 @@ def inherited(spec: NetSpec, earlier: NetSpec, origin: str) -> NetSpec:
             f"{spec.dims}D {spec.name}. Leave out --model, or start from another run."
         )
     if spec.role == "classify" or not earlier.strides:
-        return replace(spec, strides=earlier.strides)
+        return replace(spec, strides=earlier.strides, depth=earlier.depth or spec.depth)
     return replace(spec, strides=((1,) * spec.dims, *earlier.strides[1:]))
 
 

@@ -37,12 +37,12 @@ class Plan:
         axes = [name for name, axis in AXES[steps.dims].items() if axis in self.mirror]
         mirrored = f"mirrored along {', '.join(axes)}" if axes else "not mirrored"
         lines = [f"images resampled to {grid}, {scale}, {mirrored}"]
-        lines += [f"a linear head on frozen {p.name} at {sides(p.shape)}" for p in self.probes]
+        lines += [f"a linear head on frozen {p.title} at {sides(p.shape)}" for p in self.probes]
         if self.network:
             origin = {"none": "from scratch", "imagenet": "from pretrained weights"}
             length = f"{recipe.epochs} epochs" if recipe.epochs else f"about {recipe.steps} steps"
             lines.append(
-                f"{self.network.name}{' U-Net' * (self.network.role in ('segment', 'masked'))} at "
+                f"{self.network.title}{' U-Net' * (self.network.role in ('segment', 'masked'))} at "
                 f"{sides(self.network.shape)} {origin.get(recipe.init, 'from earlier weights')}"
                 f"{', trunk frozen' * recipe.frozen}: {recipe.optimizer} at {recipe.lr:g}, batch "
                 f"{recipe.batch_size}, {'up to ' * bool(self.budget)}{length}"

@@ -8,7 +8,13 @@ import numpy as np
 
 from scanfit import ranks
 from scanfit.auto import hardware
-from scanfit.auto.architecture import for_rubik, inherited, network_spec, patch_shape
+from scanfit.auto.architecture import (
+    NOT_PRETRAINED,
+    for_rubik,
+    inherited,
+    network_spec,
+    patch_shape,
+)
 from scanfit.auto.plan import Plan
 from scanfit.auto.preprocess import plan_preprocessing
 from scanfit.auto.pretrained import MANY, Workload, choose
@@ -25,7 +31,6 @@ from scanfit.recipe.recipe import Recipe
 
 #: Seconds that `auto` gives each fit where the user names no time, beyond reading the data.
 _DEFAULT_SECONDS = {"classify": 120, "segment": 180, "rubik": 180, "masked": 180, "long": 600}
-_NOT_PRETRAINED = (*ENCODERS, "small-cnn", "custom")
 #: Networks without batch norm, which diverge at the usual fine-tuning rate.
 _DELICATE = ("vit", "deit", "convnext", "swin", "vgg")
 
@@ -76,7 +81,7 @@ class Planner:
         """Whether the network is timm's, with ImageNet's weights or an earlier run's."""
         recipe, earlier = self.request.recipe("tune"), self.request.earlier
         name = recipe.model or (earlier.name if earlier else "")
-        from_weights = recipe.init != "none" and name not in _NOT_PRETRAINED
+        from_weights = recipe.init != "none" and name not in NOT_PRETRAINED
         return from_weights and self.role == "classify" and self.study.survey.dims == 2
 
     def _mirror(self, recipe: Recipe) -> tuple[int, ...]:
@@ -109,25 +114,21 @@ class Planner:
         seconds = (
             self.seconds if given else _DEFAULT_SECONDS["long"] / (1 if self.cases >= MANY else 2)
         )
-        val, test, side = len(splits.rows("val")), len(splits.rows("test")), steps.shape[0]
-        workload = Workload(self.cases, val, test, side, request.size, self.fits, self.slowness)
+        counts = self.cases, len(splits.rows("val")), len(splits.rows("test"))
+        form = steps.shape[0], steps.channels, request.size
+        workload = Workload(*counts, *form, self.fits, self.slowness)
         if self.alone or request.by_epochs:
             choice = choose(workload, seconds, "only" if self.alone else "always")
         else:
             choice = choose(workload, seconds, "spare" if given else "needed")
-        outputs = self.study.target.outputs
-        probes = tuple(
-            NetSpec(
-                trunk.name, "classify", steps.channels, outputs, (trunk.size,) * 2, taps=trunk.taps
-            )
-            for trunk in choice.frozen
-        )
+        probes = tuple(t.spec(steps.channels, self.study.target.outputs) for t in choice.frozen)
         plan = replace(plan, probes=probes, probe_rows=choice.rows)
         if not (tuned := choice.tuned):
             return plan, 1.2 * workload.frozen_seconds(choice.frozen, choice.rows) + 10
         own = {
             "model": tuned.name,
             "size": tuned.size,
+            "depth": tuned.depth,
             "lr": tuned.lr,
             "frozen_layers": tuned.frozen_layers,
         }
@@ -144,7 +145,7 @@ class Planner:
         spec = network_spec(recipe, self.role, steps.channels, outputs, shape, steps.spacing)
         if earlier:
             spec = inherited(spec, earlier, recipe.init)
-        elif spec.name in _NOT_PRETRAINED:
+        elif spec.name in NOT_PRETRAINED:
             if self.request.changes.get("init", "none") != "none":
                 raise ScanfitError(
                     f"{spec.name} has no pretrained weights. Use --init none or a run."

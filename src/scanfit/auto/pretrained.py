@@ -7,6 +7,7 @@ beat fine-tuning for the same time; with thousands it is the other way round.
 from dataclasses import dataclass, replace
 
 from scanfit.auto.hardware import Slowness
+from scanfit.nets.spec import NetSpec
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Trunk:
     rate: float
     matrix_share: float
     taps: tuple[int, ...] = ()
+    depth: int | None = None
     frozen_layers: tuple[str, ...] = ()
     lr: float = 2e-3
     size: int = 224
@@ -27,6 +29,12 @@ class Trunk:
     def at(self, size: int) -> "Trunk":
         return replace(self, size=size - size % 14 if "patch14" in self.name else size)
 
+    def spec(self, channels: int, outputs: int) -> NetSpec:
+        shape = self.size, self.size
+        return NetSpec(
+            self.name, "classify", channels, outputs, shape, taps=self.taps, depth=self.depth
+        )
+
 
 _MOBILE = "mobilenetv3_large_100.ra_in1k"
 _EARLY = ("conv_stem", "bn1", "blocks.0", "blocks.1")
@@ -34,7 +42,7 @@ _EARLY = ("conv_stem", "bn1", "blocks.0", "blocks.1")
 DENSENET = Trunk("densenet121.tv_in1k", 24, 0.65, taps=(1, 2, 3, 4))
 DINO = Trunk("vit_small_patch14_dinov2.lvd142m", 12.5, 0.8, taps=(2, 5, 8, 11))
 #: On X-rays the first half of its blocks serves as well, and elsewhere nearly so.
-HALF_DINO = replace(DINO, rate=24, taps=(1, 2, 4, 5))
+HALF_DINO = replace(DINO, rate=24, taps=(1, 2, 4, 5), depth=6)
 CONVNEXT = Trunk("convnext_tiny.fb_in22k", 16, 0.8, taps=(0, 1, 2, 3))
 MOBILENET = Trunk(_MOBILE, 140, 0.4, taps=(1, 2, 3, 4))
 TUNED = (
@@ -42,6 +50,8 @@ TUNED = (
     Trunk("efficientnet_b0.ra_in1k", 25, 0.4, frozen_layers=_EARLY),
     Trunk(_MOBILE, 52, 0.4, frozen_layers=_EARLY),
 )
+#: Without its last stage, MobileNet learns X-rays and ultrasound sooner, but not photographs.
+_TUNED_ON_GREY = (*TUNED[:-1], replace(TUNED[-1], rate=70, depth=4))
 
 #: From this many training images on, fine-tuning gets most of the time.
 MANY = 2000
@@ -53,12 +63,13 @@ _ENOUGH_EPOCHS, _ENOUGH_IMAGES = 6, 4000
 
 @dataclass(frozen=True)
 class Workload:
-    """The cases of each split, the images' side, the user's `--size`, and the number of fits."""
+    """The cases of each split, the images' form, the user's `--size`, and the number of fits."""
 
     train: int
     val: int
     test: int
     side: int
+    channels: int
     size: int | None
     fits: float
     slowness: Slowness
@@ -121,7 +132,7 @@ def frozen_choices(side: int, size: int | None) -> list[list[Trunk]]:
 def _tuned(work: Workload, seconds: float) -> tuple[Trunk, bool]:
     """The richest network that gets enough epochs, or else a cheap one and False."""
     base = work.size or min(224, max(96, 32 * round(2 * work.side / 32)))
-    *rich, cheap = (trunk.at(base) for trunk in TUNED)
+    *rich, cheap = (trunk.at(base) for trunk in (_TUNED_ON_GREY if work.channels == 1 else TUNED))
     if work.train < MANY and work.slowness.matrices > 0.1:
         rich = rich[1:]  # on a CPU, frozen ConvNeXt gives few images as much for far less
     sizes = [base] if work.size else [base, *(s for s in (192, 160, 128, 96, 64) if s < base)]

@@ -10,6 +10,9 @@ from scanfit.recipe.recipe import Augment
 
 #: The elastic field is smooth, so it is drawn at this side and enlarged.
 _FIELD = 64
+#: Resampling blurs noise and fine texture, which later inputs keep. So this share of the images is
+#: only mirrored and moved by whole voxels.
+_UNBLURRED = 0.25
 
 
 def augment(
@@ -50,14 +53,14 @@ def _affine(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Turns about the centre in voxels, so that a patch with unequal sides isn't sheared."""
-    dims = len(shape)
+    dims, free = len(shape), rng.random((count, 1, 1)) >= _UNBLURRED
     angles = np.triu(rng.uniform(-1, 1, (count, dims, dims)), 1) * np.radians(settings.degrees)
-    half = (angles - angles.swapaxes(1, 2)) / 2
+    half = free * (angles - angles.swapaxes(1, 2)) / 2
     matrix = np.linalg.solve(np.eye(dims) - half, np.eye(dims) + half)  # Cayley's rotation
-    matrix *= 1 + rng.uniform(-settings.zoom, settings.zoom, (count, 1, 1))
+    matrix *= 1 + free * rng.uniform(-settings.zoom, settings.zoom, (count, 1, 1))
     matrix[:, :, list(mirror)] *= rng.choice([-1, 1], (count, 1, len(mirror)))
-    shift = rng.uniform(-2 * settings.shift, 2 * settings.shift, (count, dims, 1))
-    theta = np.concatenate([matrix * shape, shift * np.array(shape)[:, None]], axis=2)
+    shift = rng.uniform(-settings.shift, settings.shift, (count, dims, 1)) * np.vstack(shape)
+    theta = np.concatenate([matrix * shape, 2 * np.where(free, shift, shift.round())], axis=2)
     return (theta / np.array(source)[:, None])[:, ::-1].astype(np.float32)
 
 

@@ -51,7 +51,7 @@ class Feed:
         arrays: list[Any] = [self._array(row, part) for row in rows.tolist()]
         first, dims = arrays[0], len(shape)
         size = len(rows), *first.shape[:-dims], *shape
-        boxes = first.new_zeros(size) if self._resident else np.zeros(size, first.dtype)
+        boxes: Any = first.new_zeros(size) if self._resident else np.zeros(size, first.dtype)
         sides = np.array([array.shape[-dims:] for array in arrays])
         start, stop = corners.clip(0, sides), (corners + shape).clip(0, sides)
         limits = np.stack([start, stop, start - corners, stop - corners], axis=1).tolist()

@@ -26,7 +26,8 @@ from scanfit.model.novelty import Novelty
 from scanfit.nets.build import ready_for
 from scanfit.nets.spec import NetSpec
 
-FORMAT = 1
+#: Format 1 lacks a network's `depth`, and opens with that field's default.
+FORMAT = 2
 RECORD, WEIGHTS, SEEN = "run.json", "model.safetensors", "seen.safetensors"
 
 

@@ -55,8 +55,12 @@ def create_trunk(spec: NetSpec, weights: str | None) -> Any:
     try:
         if getattr(timm.get_pretrained_cfg(spec.name), "fixed_input_size", False):
             options["img_size"] = spec.shape[0]
-        return timm.create_model(spec.name, **options)
+        trunk: Any = timm.create_model(spec.name, **options)
+        if spec.depth:
+            trunk.prune_intermediate_layers([spec.depth - 1])
+            trunk.reset_classifier(0, "avg")
+        return trunk
     except Exception as error:
         cause = str(error).strip()[:300]
         source = f" from {weights}" if weights else ""
-        raise ScanfitError(f"Could not build {spec.name}{source}: {cause}") from error
+        raise ScanfitError(f"Could not build {spec.title}{source}: {cause}") from error

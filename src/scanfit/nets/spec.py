@@ -12,7 +12,7 @@ class NetSpec:
 
     A classifier resizes its input to `shape`; the other roles train on patches of that shape.
     `strides` has one entry per stage of scanfit's encoders. With `taps`, a timm trunk gives the
-    pooled outputs of those blocks instead of its last one.
+    pooled outputs of those blocks instead of its last one. With `depth`, it has only that many.
     """
 
     name: str
@@ -24,9 +24,14 @@ class NetSpec:
     hidden: tuple[int, ...] = ()
     hidden_relu: bool = True
     taps: tuple[int, ...] = ()
+    depth: int | None = None
     upsample: str = "transposed"
     cubes: int = 0
 
     @property
     def dims(self) -> int:
         return len(self.shape)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} up to stage {self.depth}" if self.depth else self.name

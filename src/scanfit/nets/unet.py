@@ -55,6 +55,11 @@ class UNet(nn.Module):
             for level in reversed(range(1, len(widths)))
         )
         self.head = layer("Conv", spec.dims)(widths[0], spec.outputs, 1)
+        if spec.role == "segment":
+            # The background starts at about 90%. Otherwise the first steps go to learning that, and
+            # a short training can lose a small structure for good.
+            nn.init.zeros_(self.head.bias)
+            nn.init.constant_(self.head.bias[:1], math.log(10 * max(spec.outputs - 1, 1)))
 
     def forward(self, images: Tensor) -> Tensor:
         sides = images.shape[2:]

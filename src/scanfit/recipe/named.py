@@ -117,6 +117,7 @@ def _check(changes: dict[str, Any], file: str) -> None:
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         raise ScanfitError(f"The recipe {file} has a wrong key or value. {faults}") from error
-    for key in ("size", "lr", "batch_size", "epochs", "steps", "permutations", "hidden_share"):
+    positive = "size", "depth", "lr", "batch_size", "epochs", "steps", "permutations"
+    for key in (*positive, "hidden_share"):
         if (value := getattr(recipe, key)) is not None and value <= 0:
             raise ScanfitError(f"The recipe {file} has {key} = {value}. It must be above 0.")

@@ -40,6 +40,7 @@ class Recipe:
     hidden_relu: bool = True
     single_output: bool = False
     strides: tuple[tuple[int, ...], ...] = ()
+    depth: int | None = None
     frozen: bool = False
     frozen_layers: tuple[str, ...] = ()
     upsample: Literal["transposed", "dense"] = "transposed"
