@@ -3,18 +3,18 @@
 import ctypes
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from scanfit.errors import ScanfitError
+from scanfit.kernels import CpuKernels
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -42,7 +42,7 @@ class Device:
     def precision(self) -> Iterator[None]:
         guarded = self.bf16 and self.is_cpu and torch.is_grad_enabled()
         mixed = torch.autocast(self.torch.type, torch.bfloat16) if self.bf16 else nullcontext()
-        with mixed, _TinyMapsInFp32() if guarded else nullcontext():
+        with mixed, CpuKernels() if guarded else nullcontext():
             yield
 
     def place(self, network: Network) -> Network:
@@ -131,24 +131,3 @@ def in_fp32(module: nn.Module, inputs: Tensor) -> Tensor:
         return module(inputs)
     with torch.autocast(inputs.device.type, enabled=False):
         return module(inputs.float())
-
-
-class _TinyMapsInFp32(TorchFunctionMode):
-    """oneDNN's bf16 convolutions give wrong weight gradients where a side is only 1 or 2 long.
-
-    That holds for the input's sides and the output's. Such layers cost little in fp32.
-    """
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in _CONVOLUTIONS and args[1].requires_grad:
-            stride = np.max(args[3] if len(args) > 3 else kwargs.get("stride", 1))
-            if min(args[0].shape[2:]) <= 2 * stride:
-                with torch.autocast("cpu", enabled=False):
-                    return func(args[0].float(), *args[1:], **kwargs)
-        return func(*args, **kwargs)
-
-
-_CONVOLUTIONS = (torch.conv2d, torch.conv3d, torch.conv_transpose2d, torch.conv_transpose3d)

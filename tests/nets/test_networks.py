@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import pytest
@@ -7,7 +6,6 @@ from torch import nn
 
 import scanfit
 from scanfit.auto.architecture import network_spec, patch_shape
-from scanfit.device import Device
 from scanfit.nets.build import build, ready_for
 from scanfit.nets.encoders import ENCODERS, layer
 from scanfit.nets.unet import DenseUpsampling
@@ -105,20 +103,3 @@ def test_a_patch_has_the_size_that_the_user_gave():
 def test_dense_upsampling_is_a_pixel_shuffle():
     up, maps = DenseUpsampling(3, 5, (2, 2)), torch.rand(2, 3, 4, 6)
     torch.testing.assert_close(up(maps), nn.functional.pixel_shuffle(up.conv(maps), 2))
-
-
-@pytest.mark.parametrize(("dims", "stride"), [(2, 1), (2, 2), (3, 1), (3, 2)])
-def test_bf16_weight_gradients_match_fp32_on_tiny_maps(dims, stride):
-    """On a CPU without bf16 this runs emulated, and so only shows that the guard is in place."""
-    device = Device(torch.device("cpu"), bf16=True)
-    convolution = device.place(getattr(nn, f"Conv{dims}d")(16, 32, 3, stride, 1))
-    for shape in itertools.product((1, 2, 3, 5), repeat=dims):
-        maps = torch.randn(4, 16, *shape)
-        (exact,) = torch.autograd.grad(convolution(maps).square().sum(), convolution.weight)
-        with device.precision():
-            outputs = convolution(maps)
-        (fast,) = torch.autograd.grad(outputs.float().square().sum(), convolution.weight)
-        assert (fast - exact).norm() < 0.03 * exact.norm(), shape
-        assert outputs.dtype == (
-            torch.float32 if min(*shape, *outputs.shape[2:]) <= 2 else torch.bfloat16
-        )

@@ -40,7 +40,7 @@ _MOBILE = "mobilenetv3_large_100.ra_in1k"
 _EARLY = ("conv_stem", "bn1", "blocks.0", "blocks.1")
 
 DENSENET = Trunk("densenet121.tv_in1k", 24, 0.65, taps=(1, 2, 3, 4))
-DINO = Trunk("vit_small_patch14_dinov2.lvd142m", 12.5, 0.8, taps=(2, 5, 8, 11))
+DINO = Trunk("vit_small_patch14_dinov2.lvd142m", 12.5, 0.5, taps=(2, 5, 8, 11))
 #: On X-rays the first half of its blocks serves as well, and elsewhere nearly so.
 HALF_DINO = replace(DINO, rate=24, taps=(1, 2, 4, 5), depth=6)
 CONVNEXT = Trunk("convnext_tiny.fb_in22k", 16, 0.8, taps=(0, 1, 2, 3))

@@ -73,12 +73,13 @@ class Classifier(nn.Module):
         )
         views = []
         for output in outputs:
-            maps = (output[0] if has_token else output).float()
+            maps = output[0] if has_token else output
             side, tokens = maps.shape[-1], [output[1][:, 0].float()] if has_token else []
             middle, half = slice((side + 1) // 4, side - (side + 1) // 4), (side + 1) // 2
-            means = torch.cat([maps.mean((2, 3)), *tokens], dim=1)
-            across = maps[..., :half].mean((2, 3)) - maps[..., -half:].mean((2, 3))
-            views.append([means, maps.amax((2, 3)), maps[..., middle, middle].mean((2, 3)), across])
+            means = torch.cat([_mean(maps), *tokens], dim=1)
+            across = _mean(maps[..., :half]) - _mean(maps[..., -half:])
+            peaks = maps.amax((2, 3)).float()
+            views.append([means, peaks, _mean(maps[..., middle, middle]), across])
         return [block for blocks in zip(*views, strict=True) for block in blocks]
 
     def _view_widths(self) -> list[int]:
@@ -107,6 +108,11 @@ class Classifier(nn.Module):
                 layers.append(nn.ReLU())
             width = hidden
         return layers.append(nn.Linear(width, spec.outputs))
+
+
+def _mean(maps: Tensor) -> Tensor:
+    """On a copy, because summing a slice where it lies takes many times as long."""
+    return maps.to(torch.float32, copy=True).mean((2, 3))
 
 
 def resized(images: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -30,12 +30,12 @@ class DenseUpsampling(nn.Module):
 class Up(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: Stride, upsample: str) -> None:
         super().__init__()
-        transposed = layer("ConvTranspose", len(stride))
-        self.up = (
-            DenseUpsampling(inputs, outputs, stride)
-            if upsample == "dense"
-            else transposed(inputs, outputs, stride, stride)
-        )
+        if upsample == "dense":
+            self.up = DenseUpsampling(inputs, outputs, stride)
+        else:
+            self.up = layer("ConvTranspose", len(stride))(inputs, outputs, stride, stride)
+            # The next batch norm all but undoes this bias, whose gradient takes a tenth of a step.
+            nn.init.zeros_(self.up.bias).requires_grad = False
         self.conv = conv_block(outputs, outputs, (1,) * len(stride))
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:

@@ -1,0 +1,98 @@
+"""Stand-ins for PyTorch's kernels that are wrong or slow when a CPU trains in bf16."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
+from torch.overrides import TorchFunctionMode
+
+_CONVOLUTIONS = (torch.conv2d, torch.conv3d, torch.conv_transpose2d, torch.conv_transpose3d)
+#: oneDNN's fast kernel for a depthwise weight gradient takes this many columns at most.
+_STRIP = 3
+
+
+class CpuKernels(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _CONVOLUTIONS:
+            if args[1].requires_grad and _is_wrong_in_bf16(*args, **kwargs):
+                with torch.autocast("cpu", enabled=False):
+                    return func(args[0].float(), *args[1:], **kwargs).bfloat16()
+            if func is torch.conv2d and _is_depthwise(*args, **kwargs):
+                maps, weight, bias, stride = args[:4]
+                return _Depthwise.apply(maps.bfloat16(), weight.bfloat16(), bias, stride)
+        if func in (Tensor.mean, F.adaptive_avg_pool2d) and _pools_whole_maps(func, args, kwargs):
+            # Unlike their own, this gradient is channels-last, as the layers before them need it.
+            return F.avg_pool2d(args[0], args[0].shape[2:])
+        return func(*args, **kwargs)
+
+
+def _is_wrong_in_bf16(
+    input: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, *_: Any, **__: Any
+) -> bool:
+    """oneDNN's weight gradient can be wrong, hang or crash where a side of the input or output is
+    only 1 or 2 long, and for a strided 1×1 kernel on few channels. These cost little in fp32."""
+    step, pointwise = np.max(stride), max(weight.shape[2:]) == 1
+    return min(input.shape[2:]) <= 2 * step or (pointwise and step > 1 and weight.shape[1] < 16)
+
+
+def _is_depthwise(maps: Tensor, weight: Tensor, *settings: Any, **_: Any) -> bool:
+    """As `nn.Conv2d` calls it, with the padding that keeps the size, and with a slow gradient."""
+    channels, inputs, height, width = weight.shape
+    same = (height // 2, width // 2), (1, 1), channels
+    plain = maps.ndim == 4 and inputs == 1 and height % 2 == width % 2 == 1 and settings[2:] == same
+    return plain and (width > _STRIP or settings[1] != (1, 1))
+
+
+def _pools_whole_maps(func: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    if func is Tensor.mean:
+        whole = args[1:] == ((2, 3),) and kwargs == {"keepdim": True}
+    else:
+        whole = args[1:] in ((1,), ((1, 1),))
+    return whole and args[0].ndim == 4 and args[0].requires_grad
+
+
+class _Depthwise(torch.autograd.Function):
+    """oneDNN's own gradients take up to 100 times as long as the convolution, where it has a
+    stride or a wide kernel. These are put together from the kernels that are fast."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, stride: Any) -> Tensor:
+        ctx.save_for_backward(maps, weight)
+        ctx.stride, ctx.padding = stride, [side // 2 for side in weight.shape[2:]]
+        return F.conv2d(maps, weight, bias, stride, ctx.padding, groups=len(weight))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (maps, weight), (gradient,), needed = ctx.saved_tensors, gradients, ctx.needs_input_grad
+        return (
+            _of_maps(gradient, maps, weight, ctx.stride, ctx.padding) if needed[0] else None,
+            _of_weight(gradient, maps, weight, ctx.stride, ctx.padding) if needed[1] else None,
+            gradient.sum((0, 2, 3)) if needed[2] else None,
+            None,
+        )
+
+
+def _of_maps(gradient: Tensor, maps: Tensor, weight: Tensor, stride: Any, padding: Any) -> Tensor:
+    """The mirrored kernel, run over the gradient with zeros where the stride skipped."""
+    spread = gradient
+    if gradient.shape != maps.shape:
+        spread = torch.zeros_like(maps)
+        spread[..., :: stride[0], :: stride[1]] = gradient
+    return F.conv2d(spread, weight.flip(2, 3), padding=padding, groups=len(weight))
+
+
+def _of_weight(gradient: Tensor, maps: Tensor, weight: Tensor, stride: Any, padding: Any) -> Tensor:
+    """A strip of the kernel's columns at a time, each with the columns of the maps that it saw."""
+    (rows, columns), found = padding, []
+    for at, strip in enumerate(weight.split(_STRIP, dim=3)):
+        left = columns - at * _STRIP
+        seen = F.pad(maps, (left, strip.shape[3] - 1 - left, rows, rows))
+        found.append(conv2d_weight(seen, strip.shape, gradient, stride, groups=len(weight)))
+    return torch.cat(found, dim=3)
