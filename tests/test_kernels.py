@@ -1,5 +1,6 @@
-"""On a CPU without bf16 these run emulated, where oneDNN's faults don't show."""
+"""On a CPU without bf16 these run emulated, where only the fault of strided shortcuts shows."""
 
+import copy
 import itertools
 
 import pytest
@@ -12,18 +13,17 @@ from scanfit.device import Device, channels_last
 BF16 = Device(torch.device("cpu"), bf16=True)
 
 
-def checked(layer, *shape):
-    """The output and the gradients in bf16, each of which must be close to fp32's."""
+def checked(layer, *shape, device=BF16):
+    """The output and the gradients, each close to its value in float64, which oneDNN lacks."""
     maps = channels_last(torch.randn(shape, generator=torch.manual_seed(0))).requires_grad_()
-    sources = maps, *BF16.place(layer).parameters()
-    exact = layer(maps)
+    double = copy.deepcopy(layer).double()
+    exact = double(maps.double())
     slopes = torch.rand_like(exact)
-    with BF16.precision():
-        fast = layer(maps)
-    found = fast, *torch.autograd.grad(fast.float(), sources, slopes)
-    for ours, theirs in zip(
-        found, (exact, *torch.autograd.grad(exact, sources, slopes)), strict=True
-    ):
+    expected = exact, *torch.autograd.grad(exact, [maps, *double.parameters()], slopes)
+    with device.precision():
+        fast = device.place(layer)(maps)
+    found = fast, *torch.autograd.grad(fast.double(), [maps, *layer.parameters()], slopes)
+    for ours, theirs in zip(found, expected, strict=True):
         assert ours.shape == theirs.shape
         assert (ours - theirs).norm() < 0.03 * theirs.norm(), shape
     return found
@@ -43,9 +43,10 @@ def test_gradients_on_tiny_maps(dims, stride):
 
 
 @pytest.mark.parametrize("channels", [3, 8, 15, 16])
-def test_gradients_of_a_strided_shortcut(channels):
-    _, _, of_weight, _ = checked(nn.Conv2d(channels, 24, 1, 2), 4, channels, 6, 14)
-    assert took_fp32(of_weight) == (channels < 16)
+@pytest.mark.parametrize("bf16", [False, True])
+def test_gradients_of_a_strided_shortcut(channels, bf16):
+    device = Device(torch.device("cpu"), bf16)
+    checked(nn.Conv2d(channels, 24, 1, 2), 4, channels, 6, 14, device=device)
 
 
 @pytest.mark.parametrize("kernel", [3, 5, 7, (1, 9), (5, 3)])

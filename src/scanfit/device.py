@@ -40,7 +40,7 @@ class Device:
 
     @contextmanager
     def precision(self) -> Iterator[None]:
-        guarded = self.bf16 and self.is_cpu and torch.is_grad_enabled()
+        guarded = self.is_cpu and torch.is_grad_enabled()
         mixed = torch.autocast(self.torch.type, torch.bfloat16) if self.bf16 else nullcontext()
         with mixed, CpuKernels() if guarded else nullcontext():
             yield

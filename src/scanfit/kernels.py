@@ -1,4 +1,4 @@
-"""Stand-ins for PyTorch's kernels that are wrong or slow when a CPU trains in bf16."""
+"""Stand-ins for PyTorch's kernels that are wrong or slow when a CPU trains."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,8 +20,11 @@ class CpuKernels(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _CONVOLUTIONS:
-            if args[1].requires_grad and _is_wrong_in_bf16(*args, **kwargs):
+        if func is torch.conv2d and _is_thin_shortcut(*args, **kwargs):
+            maps, weight, bias, (rows, columns) = args[:4]
+            args = maps[..., ::rows, ::columns], weight, bias, (1, 1), *args[4:]
+        if func in _CONVOLUTIONS and torch.is_autocast_enabled("cpu"):
+            if args[1].requires_grad and _is_tiny(*args, **kwargs):
                 with torch.autocast("cpu", enabled=False):
                     return func(args[0].float(), *args[1:], **kwargs).bfloat16()
             if func is torch.conv2d and _is_depthwise(*args, **kwargs):
@@ -33,21 +36,26 @@ class CpuKernels(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _is_wrong_in_bf16(
+def _is_thin_shortcut(input: Tensor, weight: Tensor, *settings: Any, **_: Any) -> bool:
+    """A 1×1 kernel on few channels, as `nn.Conv2d` calls it. With a stride, in any precision,
+    oneDNN's weight gradient can be wrong or crash."""
+    return weight.shape[2:] == (1, 1) and weight.shape[1] < 16 and settings[2:3] == ((0, 0),)
+
+
+def _is_tiny(
     input: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, *_: Any, **__: Any
 ) -> bool:
-    """oneDNN's weight gradient can be wrong, hang or crash where a side of the input or output is
-    only 1 or 2 long, and for a strided 1×1 kernel on few channels. These cost little in fp32."""
-    step, pointwise = np.max(stride), max(weight.shape[2:]) == 1
-    return min(input.shape[2:]) <= 2 * step or (pointwise and step > 1 and weight.shape[1] < 16)
+    """In bf16, oneDNN's weight gradient can be wrong or hang where a side of the input or output is
+    only 1 or 2 long. Such layers cost little in fp32."""
+    return min(input.shape[2:]) <= 2 * np.max(stride)
 
 
-def _is_depthwise(maps: Tensor, weight: Tensor, *settings: Any, **_: Any) -> bool:
+def _is_depthwise(input: Tensor, weight: Tensor, *settings: Any, **_: Any) -> bool:
     """As `nn.Conv2d` calls it, with the padding that keeps the size, and with a slow gradient."""
     channels, inputs, height, width = weight.shape
     same = (height // 2, width // 2), (1, 1), channels
-    plain = maps.ndim == 4 and inputs == 1 and height % 2 == width % 2 == 1 and settings[2:] == same
-    return plain and (width > _STRIP or settings[1] != (1, 1))
+    plain = input.ndim == 4 and inputs == 1 and height % 2 == width % 2 == 1
+    return plain and settings[2:] == same and (width > _STRIP or settings[1] != (1, 1))
 
 
 def _pools_whole_maps(func: Callable[..., Any], args: Any, kwargs: Any) -> bool:
@@ -59,7 +67,7 @@ def _pools_whole_maps(func: Callable[..., Any], args: Any, kwargs: Any) -> bool:
 
 
 class _Depthwise(torch.autograd.Function):
-    """oneDNN's own gradients take up to 100 times as long as the convolution, where it has a
+    """oneDNN's bf16 gradients take up to 100 times as long as the convolution, where it has a
     stride or a wide kernel. These are put together from the kernels that are fast."""
 
     @staticmethod
