@@ -1,5 +1,6 @@
 """How fast this machine is, measured in a fraction of a second."""
 
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from scanfit import ranks
 from scanfit.device import Device, channels_last
 
 Function = Callable[[Tensor], Tensor]
+
+#: Seconds for each of the two timings. With fewer, one hiccup can halve the plan.
+_LASTING = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,20 +40,23 @@ def measured(device: Device) -> Slowness:
         *(nn.Conv2d(24, 96, 1), nn.BatchNorm2d(96), nn.SiLU()),
         *(nn.Conv2d(96, 96, 3, padding=1, groups=96), nn.BatchNorm2d(96), nn.SiLU()),
     )
-    matrices = seconds(device.place(dense).eval(), (batch, 384, 12, 12), device, repeats=4)
-    memory = seconds(device.place(thin).eval(), (batch, 24, 56, 56), device, repeats=4)
+    matrices = seconds(device.place(dense).eval(), (batch, 384, 12, 12), device, _LASTING)
+    memory = seconds(device.place(thin).eval(), (batch, 24, 56, 56), device, _LASTING)
     images = batch * ranks.count()
     return Slowness(
         ranks.agreed(matrices) / images / 1.82e-3, ranks.agreed(memory) / images / 0.63e-3
     )
 
 
-def seconds(function: Function, shape: tuple[int, ...], device: Device, repeats: int = 2) -> float:
+def seconds(
+    function: Function, shape: tuple[int, ...], device: Device, lasting: float = 0
+) -> float:
     """The typical time of a call without gradients, after a first that warms up."""
-    inputs, times = channels_last(torch.zeros(shape, device=device.torch)), []
+    inputs = channels_last(torch.zeros(shape, device=device.torch))
+    times: list[float] = []
     with torch.no_grad(), device.precision():
-        for _ in range(repeats):
+        while sum(times[1:]) <= lasting:
             before = time.perf_counter()
             function(inputs)[0].sum().item()
             times.append(time.perf_counter() - before)
-    return sorted(times[1:])[(repeats - 2) // 2]
+    return statistics.median_low(times[1:])

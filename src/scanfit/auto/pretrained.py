@@ -55,6 +55,8 @@ _TUNED_ON_GREY = (*TUNED[:-1], replace(TUNED[-1], rate=70, depth=4))
 
 #: From this many training images on, fine-tuning gets most of the time.
 MANY = 2000
+#: From this many on, it gets all of a time too short for DINOv2, unless the images are tiny.
+_SEVERAL, _TINY = 1000, 64
 #: Frozen heads are fitted on at most this many cases, as their cost grows with its cube.
 _MOST_ROWS = 6000
 #: A small network adds to frozen heads after this many epochs, or this many images in all.
@@ -97,6 +99,11 @@ def choose(work: Workload, seconds: float, tuning: str) -> Choice:
     frozen = next((each for each in choices if work.frozen_seconds(each, rows) <= share), [])
     if tuning == "only" or (many and frozen and frozen[0].name == MOBILENET.name):
         frozen = []  # MobileNet alone is too weak to add to a tuned network
+    hurried = all(trunk.name != DINO.name for trunk in frozen)
+    if hurried and not many and work.train >= _SEVERAL and work.side > _TINY:
+        tuned, enough = _tuned(work, seconds / work.fits)
+        if enough and tuned.size >= 96:
+            return Choice([], rows, tuned)
     left = (seconds - work.frozen_seconds(frozen, rows)) / work.fits
     tuned, enough = _tuned(work, left)
     if many:
@@ -113,7 +120,7 @@ def choose(work: Workload, seconds: float, tuning: str) -> Choice:
 
 def frozen_choices(side: int, size: int | None) -> list[list[Trunk]]:
     """Sets of trunks, best first. Tiny images are enlarged, as the trunks expect larger ones."""
-    base = size or (112 if side <= 64 else 168 if side <= 168 else 224)
+    base = size or (112 if side <= _TINY else 168 if side <= 168 else 224)
     sizes = [base] if size else [each for each in (224, 168, 112) if each <= base]
     large = size or max(base, 168)
     dense, dino, mobile = DENSENET.at(base), DINO.at(large), MOBILENET.at(large)
