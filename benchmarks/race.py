@@ -47,7 +47,7 @@ def race_breast(bench):
         Side("MedMNIST recipe", ("medmnist_official.py", data, "--epochs", 100), [()]),
         Side("MedMNIST fitted", ("medmnist_official.py", data), _fitted(10, 30, 90)),
         Side("MONAI recipe", (*monai, "--network", "densenet", "--epochs", 25), [()]),
-        _ours(data, 12, 25, 60),
+        _ours(data, 12, 20, 32, 60),
     ]
     _race(bench, "BreastMNIST", "AUC", sides)
 
@@ -60,7 +60,7 @@ def race_knee(bench):
     sides = [
         Side("MONAI recipe", (*monai, "--network", "densenet", "--size", 96, "--epochs", 8), [()]),
         Side("MONAI fitted", (*monai, *pretrained), _fitted(30, 120)),
-        _ours(table, 24, 60, 120),
+        _ours(table, 14, 20, 32, 60),
     ]
     _race(bench, "Knee, 1,500 images", "AUC", sides)
 
@@ -72,7 +72,7 @@ def race_hippocampus(bench):
         Side("MONAI recipe", (*monai, "--epochs", 60, "--lr", 1e-3), [()]),
         Side("MONAI fitted", (*monai, "--lr", 1e-2), _fitted(30, 120)),
         Side("nnU-Net fitted", ("nnunet_timed.py", table, bench.work / "nnunet"), _fitted(180)),
-        _ours(table, 20, 55, 120),
+        _ours(table, 10, 17, 28, 55),
     ]
     _race(bench, "Hippocampus", "Dice", sides)
 

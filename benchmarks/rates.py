@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -38,14 +38,14 @@ class Case:
 RESNET = Case(
     "ResNet-18 at 28",
     ("--model", "resnet3d", "--init", "none", "--size", 28),
-    *("resnet18-28", 28, 128, 1e-3, (128, 1024), (4, 30)),
+    *("resnet18-28", 28, 128, 1e-3, (512, 1024), (3, 30)),
 )
 DENSENET = Case(
     "DenseNet-121 at 224",
     ("--model", "densenet121.tv_in1k", "--size", 224),
-    *("densenet121.tv_in1k", 224, 32 if GPU else 8, 3e-4, (24, 1024), (3, 6)),
+    *("densenet121.tv_in1k", 224, 32 if GPU else 8, 3e-4, (64, 1024), (3, 6)),
 )
-UNET = Case("3D U-Net", ("--mirror", "none"), None, 0, 2, 1e-2, (24, 160), (3, 10))
+UNET = Case("3D U-Net", ("--mirror", "none"), None, 0, 2, 1e-2, (96, 160), (3, 10))
 
 
 def _table(bench, case):
@@ -60,12 +60,13 @@ def _table(bench, case):
     return bench.table("rates.csv", pd.concat([train.head(case.images[GPU]), val, test]))
 
 
-def _train(bench, case, table, seed):
+def _train(bench, case, table, seed, *options):
     (recipe := bench.work / "rates.toml").write_text(f'optimizer = "adamw"\n{_AUGMENT}')
     settings = "--epochs", case.epochs[GPU], "--lr", case.lr, "--seed", seed
     run = bench.scanfit(
         *("train", table, "--recipe", recipe, "--batch-size", case.batch, "--no-report-images"),
         *case.options,
+        *options,
         *settings,
         out=case.name,
     )
@@ -78,8 +79,8 @@ def _bare_step(folder, batch):
     inputs = torch.rand(batch, 1, *member.spec.shape, device=device.torch)
     optimisers = make_optimisers(network := member.network.train(), Recipe())
     step = make_step(network, lambda found, _: found.square().mean(), optimisers, Recipe(), device)
-    times, count = [], 10 if GPU else 1
-    for _ in range(4):
+    times, count = [], 10 if GPU or batch == 2 else 1
+    for _ in range(6):
         started = time.perf_counter()
         for _ in range(count):
             step(inputs, inputs, 1e-6)
@@ -110,19 +111,34 @@ def epochs(bench):
 
 
 def predictions(bench):
-    """The whole command on the test knees, and what bf16 does to the AUC. Run `epochs` first."""
-    folder, out = bench.data / "knee/test", bench.work / "p.csv"
+    """The whole command on the test knees. Without mirroring, both sides see each image once."""
+    folder = bench.data / "knee/test"
     for case in (RESNET, DENSENET):
-        run = bench.work / case.name
-        ours = bench.scanfit("predict", run, folder, "--out", out)
+        briefly = replace(case, images=(32, 32), epochs=(1, 1))
+        run, _ = _train(bench, briefly, _table(bench, briefly), 0, "--mirror", "none")
+        ours = bench.scanfit("predict", run.folder, folder, "--out", bench.work / "p.csv")
         network = "--network", case.peer, "--size", case.size
         theirs = bench.peer("monai_tutorial.py", folder, "--predict", *network)
-        fast, figures = pd.read_csv(out), {"seconds": [ours.seconds, theirs.seconds]}
-        if pick_device().bf16:
-            truth = [int(Path(image).parent.name) >= 2 for image in fast["image"]]
-            both = fast, scanfit.predict(run, folder, precision="fp32")
-            figures["auc_bf16_fp32"] = [roc_auc_score(truth, table["p_1"]) for table in both]
-        bench.note("prediction", network=case.name, images=len(fast), **figures)
+        bench.note("prediction", network=case.name, seconds=[ours.seconds, theirs.seconds])
+
+
+def precision(bench):
+    """What bf16 does to the test AUC of `auto`'s frozen heads, and of its fine-tuned network."""
+    for images in (300, 1500):
+        table = bench.table("precision.csv", frame := bench.knee_sample(images, 600))
+        run = bench.scanfit("train", table, "--positive", "2,3,4", "--time", 35, out="precision")
+        test = frame[frame["split"] == "test"]
+        chances = [
+            scanfit.predict(run.folder, list(test["image"]), precision=precision).iloc[:, 3]
+            for precision in ("auto", "fp32")
+        ]
+        bench.note(
+            "precision",
+            device=str(pick_device()),
+            members=[member.spec.title for member in scanfit.load(run.folder).members],
+            auc=[roc_auc_score(test["label"] >= 2, each) for each in chances],
+            largest_change=(chances[0] - chances[1]).abs().max(),
+        )
 
 
 def gpu(bench):
@@ -133,6 +149,7 @@ def gpu(bench):
     subprocess.run([sys.executable, *tests], cwd=Path(__file__).parents[1], check=True)
     epochs(bench)
     predictions(bench)
+    precision(bench)
 
 
-BENCHMARKS = [epochs, predictions, gpu]
+BENCHMARKS = [epochs, predictions, precision, gpu]
