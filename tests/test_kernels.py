@@ -4,11 +4,15 @@ import copy
 import itertools
 
 import pytest
-import timm
 import torch
 from torch import nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from scanfit.device import Device, channels_last
+from scanfit.kernels import fast_kernels
+from scanfit.nets.build import build
+from scanfit.nets.spec import NetSpec
 
 BF16 = Device(torch.device("cpu"), bf16=True)
 
@@ -20,7 +24,7 @@ def checked(layer, *shape, device=BF16):
     exact = double(maps.double())
     slopes = torch.rand_like(exact)
     expected = exact, *torch.autograd.grad(exact, [maps, *double.parameters()], slopes)
-    with device.precision():
+    with device.precision(), fast_kernels():
         fast = device.place(layer)(maps)
     found = fast, *torch.autograd.grad(fast.double(), [maps, *layer.parameters()], slopes)
     for ours, theirs in zip(found, expected, strict=True):
@@ -49,21 +53,43 @@ def test_gradients_of_a_strided_shortcut(channels, bf16):
     checked(nn.Conv2d(channels, 24, 1, 2), 4, channels, 6, 14, device=device)
 
 
-@pytest.mark.parametrize("kernel", [3, 5, 7, (1, 9), (5, 3)])
+@pytest.mark.parametrize("kernel", [3, 5, 7, (1, 11), (5, 3)])
 @pytest.mark.parametrize("stride", [1, 2, (2, 1)])
 def test_depthwise_gradients(kernel, stride):
     kept = [side // 2 for side in nn.Conv2d(1, 1, kernel).kernel_size]
-    for padding, shape in [(kept, (5, 6)), (kept, (14, 9)), (0, (12, 12))]:
+    for padding, shape in [(kept, (3, 3)), (kept, (5, 6)), (kept, (14, 9)), (0, (12, 12))]:
         checked(nn.Conv2d(24, 24, kernel, stride, padding, groups=24), 3, 24, *shape)
 
 
-def test_timms_blocks_get_the_stand_ins():
-    trunk = timm.create_model("mobilenetv3_small_050")
-    block = trunk.blocks[2][0]
+def test_timms_networks_get_the_fast_kernels():
+    network = build(NetSpec("mobilenetv3_small_050", "classify", 1, 2, (96, 96)))
+    block, made = network.trunk.blocks[2][0], []
     checked(block.se, 2, block.conv_dw.in_channels, 5, 7)
+    for layer in (block.conv_dw, network.trunk.global_pool):
+        layer.register_forward_hook(lambda *call: made.append(call[-1].grad_fn.name()))
     with BF16.precision():
-        maps = block.conv_dw(torch.rand(2, block.conv_dw.in_channels, 8, 8))
-        pooled = trunk.global_pool(maps)
-    assert "Depthwise" in maps.grad_fn.name()
-    assert "AvgPool2D" in pooled.grad_fn.name()
-    torch.testing.assert_close(pooled, maps.mean((2, 3), keepdim=True))
+        network(torch.rand(2, 1, 96, 96))
+    assert made == ["_DepthwiseBackward", "AvgPool2DBackward0"]
+
+
+class Own(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.wide, self.thin = nn.Conv2d(2, 2, 5, 1, 2, groups=2), nn.Conv2d(3, 2, 1)
+
+    def forward(self, x):
+        x = F.conv2d(x, weight=self.thin.weight, stride=2) + F.conv2d(x, self.thin.weight, None, 2)
+        return checkpoint(self.pooled, x, use_reentrant=False).flatten(1)
+
+    def pooled(self, x):
+        return F.adaptive_avg_pool2d(self.wide(x), 1)
+
+
+def test_an_own_module_may_use_keywords_and_checkpoints():
+    network = build(NetSpec("custom", "classify", 3, 2, (6, 14)), module=Own())
+    images, weight = torch.rand(4, 3, 6, 14), network.trunk.thin.weight
+    with BF16.precision():
+        outputs = network(images)
+    (fast,) = torch.autograd.grad(outputs.sum(), weight)
+    (exact,) = torch.autograd.grad(network.double()(images.double()).sum(), weight)
+    assert (fast - exact).norm() < 0.03 * exact.norm()

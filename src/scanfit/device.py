@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from scanfit.errors import ScanfitError
-from scanfit.kernels import CpuKernels
+from scanfit.kernels import RightKernels
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -42,7 +42,7 @@ class Device:
     def precision(self) -> Iterator[None]:
         guarded = self.is_cpu and torch.is_grad_enabled()
         mixed = torch.autocast(self.torch.type, torch.bfloat16) if self.bf16 else nullcontext()
-        with mixed, CpuKernels() if guarded else nullcontext():
+        with mixed, RightKernels() if guarded else nullcontext():
             yield
 
     def place(self, network: Network) -> Network:

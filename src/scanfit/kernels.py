@@ -1,7 +1,8 @@
 """Stand-ins for PyTorch's kernels that are wrong or slow when a CPU trains."""
 
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,47 +16,77 @@ _CONVOLUTIONS = (torch.conv2d, torch.conv3d, torch.conv_transpose2d, torch.conv_
 _STRIP = 3
 
 
-class CpuKernels(TorchFunctionMode):
+class _Call(NamedTuple):
+    """The arguments of `conv2d`."""
+
+    input: Tensor
+    weight: Tensor
+    bias: Tensor | None = None
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: int = 1
+
+
+class RightKernels(TorchFunctionMode):
+    """Avoids the convolutions whose weight gradient oneDNN gets wrong, or hangs or crashes on."""
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is torch.conv2d and _is_thin_shortcut(*args, **kwargs):
-            maps, weight, bias, (rows, columns) = args[:4]
-            args = maps[..., ::rows, ::columns], weight, bias, (1, 1), *args[4:]
-        if func in _CONVOLUTIONS and torch.is_autocast_enabled("cpu"):
-            if args[1].requires_grad and _is_tiny(*args, **kwargs):
-                with torch.autocast("cpu", enabled=False):
-                    return func(args[0].float(), *args[1:], **kwargs).bfloat16()
-            if func is torch.conv2d and _is_depthwise(*args, **kwargs):
-                maps, weight, bias, stride = args[:4]
-                return _Depthwise.apply(maps.bfloat16(), weight.bfloat16(), bias, stride)
+        if func is torch.conv2d and _is_thin_shortcut(call := _Call(*args, **kwargs)):
+            rows, columns = np.broadcast_to(call.stride, 2)
+            args, kwargs = call._replace(input=call.input[..., ::rows, ::columns], stride=1), {}
+        if func in _CONVOLUTIONS and torch.is_autocast_enabled("cpu") and _is_tiny(*args, **kwargs):
+            with torch.autocast("cpu", enabled=False):
+                return func(args[0].float(), *args[1:], **kwargs).bfloat16()
+        return func(*args, **kwargs)
+
+
+def fast_kernels() -> AbstractContextManager[Any]:
+    """Only for timm's networks: a user's module may checkpoint its activations, and these
+    stand-ins would be missing when it computes them again."""
+    trains_in_bf16 = torch.is_autocast_enabled("cpu") and torch.is_grad_enabled()
+    return _FastKernels() if trains_in_bf16 else nullcontext()
+
+
+class _FastKernels(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.conv2d and _is_slow_depthwise(call := _Call(*args, **kwargs)):
+            maps, weight = call.input.bfloat16(), call.weight.bfloat16()
+            stride = np.broadcast_to(call.stride, 2).tolist()
+            return _Depthwise.apply(maps, weight, call.bias, stride)
         if func in (Tensor.mean, F.adaptive_avg_pool2d) and _pools_whole_maps(func, args, kwargs):
             # Unlike their own, this gradient is channels-last, as the layers before them need it.
             return F.avg_pool2d(args[0], args[0].shape[2:])
         return func(*args, **kwargs)
 
 
-def _is_thin_shortcut(input: Tensor, weight: Tensor, *settings: Any, **_: Any) -> bool:
-    """A 1×1 kernel on few channels, as `nn.Conv2d` calls it. With a stride, in any precision,
-    oneDNN's weight gradient can be wrong or crash."""
-    return weight.shape[2:] == (1, 1) and weight.shape[1] < 16 and settings[2:3] == ((0, 0),)
+def _is_thin_shortcut(call: _Call) -> bool:
+    """A strided 1×1 kernel on few channels. It fails in any precision, but only in 2D."""
+    thin = call.weight.shape[2:] == (1, 1) and call.weight.shape[1] < 16
+    return thin and np.max(call.stride) > 1 and call.padding in (0, (0, 0), [0, 0], "valid")
 
 
 def _is_tiny(
     input: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, *_: Any, **__: Any
 ) -> bool:
-    """In bf16, oneDNN's weight gradient can be wrong or hang where a side of the input or output is
-    only 1 or 2 long. Such layers cost little in fp32."""
-    return min(input.shape[2:]) <= 2 * np.max(stride)
+    """A side of the input or output only 1 or 2 long fails in bf16, and costs little in fp32."""
+    return weight.requires_grad and min(input.shape[2:]) <= 2 * np.max(stride)
 
 
-def _is_depthwise(input: Tensor, weight: Tensor, *settings: Any, **_: Any) -> bool:
-    """As `nn.Conv2d` calls it, with the padding that keeps the size, and with a slow gradient."""
-    channels, inputs, height, width = weight.shape
-    same = (height // 2, width // 2), (1, 1), channels
-    plain = input.ndim == 4 and inputs == 1 and height % 2 == width % 2 == 1
-    return plain and settings[2:] == same and (width > _STRIP or settings[1] != (1, 1))
+def _is_slow_depthwise(call: _Call) -> bool:
+    """With the padding that keeps the size, on maps no narrower than that padding."""
+    channels, inputs, height, width = call.weight.shape
+    plain = (height // 2, width // 2), (1, 1), channels
+    if not (inputs == 1 and height % 2 == width % 2 == 1 and call[4:] == plain):
+        return False
+    roomy = call.input.shape[3] > width // 2 and not _is_tiny(*call)
+    return roomy and (width > _STRIP or np.max(call.stride) > 1)
 
 
 def _pools_whole_maps(func: Callable[..., Any], args: Any, kwargs: Any) -> bool:

@@ -74,6 +74,8 @@ def test_depth_drops_the_later_stages():
     assert len(short.trunk.blocks) == 5
     with pytest.raises(scanfit.ScanfitError, match="up to stage 9"):
         build(network_spec(Recipe(model="resnet18", depth=9), "classify", 3, 2, (64, 64)))
+    with pytest.raises(scanfit.ScanfitError, match="depth is for timm's networks"):
+        network_spec(Recipe(model="light", depth=2), "classify", 3, 2, (64, 64))
 
 
 def test_a_new_u_net_says_background():

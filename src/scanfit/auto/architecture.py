@@ -44,14 +44,16 @@ def network_spec(
 ) -> NetSpec:
     """`shape` is that of a whole image for a classifier, and that of a patch otherwise."""
     name = encoder_name(recipe, role, shape)
-    spec = NetSpec(name, role, channels, outputs, shape, upsample=recipe.upsample)
+    spec = NetSpec(
+        name, role, channels, outputs, shape, upsample=recipe.upsample, depth=recipe.depth
+    )
     if name in ENCODERS:
         strides = recipe.strides or _strides(spec, spacing or (1,) * len(shape))
         if len(strides) > len(ENCODERS[name][1]) or {len(s) for s in strides} != {len(shape)}:
             raise ScanfitError(f"The recipe's strides {strides} don't fit {name} in {len(shape)}D.")
         spec = replace(spec, strides=strides)
-    elif name not in NOT_PRETRAINED:
-        spec = replace(spec, depth=recipe.depth)
+    if recipe.depth and name in NOT_PRETRAINED:
+        raise ScanfitError(f"The recipe's depth is for timm's networks, and {name} isn't one.")
     if role == "classify":
         outputs = 1 if recipe.single_output and outputs == 2 else outputs
         return replace(spec, outputs=outputs, hidden=recipe.hidden, hidden_relu=recipe.hidden_relu)
@@ -73,7 +75,7 @@ def inherited(spec: NetSpec, earlier: NetSpec, origin: str) -> NetSpec:
             f"{spec.dims}D {spec.name}. Leave out --model, or start from another run."
         )
     if spec.role == "classify" or not earlier.strides:
-        return replace(spec, strides=earlier.strides, depth=earlier.depth or spec.depth)
+        return replace(spec, strides=earlier.strides, depth=spec.depth or earlier.depth)
     return replace(spec, strides=((1,) * spec.dims, *earlier.strides[1:]))
 
 

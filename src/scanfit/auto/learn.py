@@ -102,7 +102,7 @@ def _fit_frozen(
     weights = _weights(held_out, study, rows)
     for member, weight in zip(members, weights.tolist(), strict=True):
         member.weight = weight
-        say(f"  frozen {member.spec.name}: weight {weight:.2f}, on {len(rows)} cases out of fold")
+        say(f"  frozen {member.spec.title}: weight {weight:.2f}, on {len(rows)} cases out of fold")
     kept = [member for member in members if member.weight]
     return _Frozen(kept, rows, np.stack(held_out, axis=-1) @ weights, owed)
 
@@ -116,7 +116,7 @@ def _combined(
         weights = _weights(both, study, val)
         kept = weights[1] > (0 if len(val) >= _ENOUGH_VAL_ROWS else 0.6)
         tuned.weight = float(weights[1] * kept)
-        say(f"  fine-tuned {tuned.spec.name}: weight {tuned.weight:.2f}, on {len(val)} cases")
+        say(f"  fine-tuned {tuned.spec.title}: weight {tuned.weight:.2f}, on {len(val)} cases")
         if kept:
             for member in frozen.members:
                 member.weight *= float(weights[0])

@@ -110,6 +110,8 @@ class Planner:
         assert steps.shape is not None and self.study.target is not None
         if plan.recipe.init != "imagenet":
             raise ScanfitError(f"--init {plan.recipe.init} is a weights file. Add --model NAME.")
+        if plan.recipe.depth:
+            raise ScanfitError("The recipe has a depth, but no model to shorten. Name one.")
         given = self.seconds < math.inf
         seconds = (
             self.seconds if given else _DEFAULT_SECONDS["long"] / (1 if self.cases >= MANY else 2)
@@ -154,7 +156,9 @@ class Planner:
         if self.role == "rubik":
             spec = for_rubik(spec, recipe, volume)
         recipe = self._preferring(recipe, self._suited(recipe, spec))
-        return replace(plan, recipe=replace(recipe, model=spec.name), network=spec)
+        return replace(
+            plan, recipe=replace(recipe, model=spec.name, depth=spec.depth), network=spec
+        )
 
     def _shape(self, recipe: Recipe, steps: Preprocessing) -> tuple[int, ...]:
         """Of a classifier's input, or of a patch."""

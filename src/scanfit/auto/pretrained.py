@@ -99,7 +99,7 @@ def choose(work: Workload, seconds: float, tuning: str) -> Choice:
     frozen = next((each for each in choices if work.frozen_seconds(each, rows) <= share), [])
     if tuning == "only" or (many and frozen and frozen[0].name == MOBILENET.name):
         frozen = []  # MobileNet alone is too weak to add to a tuned network
-    hurried = all(trunk.name != DINO.name for trunk in frozen)
+    hurried = tuning != "always" and all(trunk.name != DINO.name for trunk in frozen)
     if hurried and not many and work.train >= _SEVERAL and work.side > _TINY:
         tuned, enough = _tuned(work, seconds / work.fits)
         if enough and tuned.size >= 96:

@@ -82,10 +82,13 @@ class Feed:
 
     @cached_property
     def _all_images(self) -> Tensor:
+        """Filled part by part, because joining the parts would take twice the memory."""
         rows = np.arange(len(self.store))
-        return torch.cat(
-            [self._stacked(part) for part in np.array_split(rows, len(rows) // 512 + 1)]
-        )
+        first = self._stacked(rows[:1])
+        images = first.new_empty(len(rows), *first.shape[1:])
+        for start in rows[::512].tolist():
+            images[start : start + 512] = self._stacked(rows[start : start + 512])
+        return images
 
     def _stacked(self, rows: np.ndarray) -> Tensor:
         return self.device.tensor(np.stack([self.store.arrays[row][_IMAGE] for row in rows]))

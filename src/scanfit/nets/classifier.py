@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from scanfit.device import channels_last, in_fp32
 from scanfit.errors import ScanfitError
+from scanfit.kernels import fast_kernels
 from scanfit.nets.encoders import ENCODERS, Encoder, small_cnn
 from scanfit.nets.pretrained import create_trunk
 from scanfit.nets.spec import NetSpec
@@ -51,10 +52,11 @@ class Classifier(nn.Module):
 
     def _views(self, images: Tensor) -> list[Tensor]:
         x = channels_last((resized(images, self.spec.shape) - self.mean) / self.std)
-        if self.spec.taps:
-            return self._tapped(x)
-        if self.spec.name not in ENCODERS:
+        if self.spec.name in ("custom", "small-cnn"):
             return [self.trunk(x)]
+        if self.spec.name not in ENCODERS:
+            with fast_kernels():
+                return self._tapped(x) if self.spec.taps else [self.trunk(x)]
         last = self.trunk(x)[-1].flatten(2)
         if self.spec.name == "light":  # the maximum keeps a small lesion from being averaged away
             return [last.mean(2), last.amax(2)]

@@ -14,6 +14,7 @@ from torch import nn
 from scanfit.auto.plan import Plan
 from scanfit.data.store import fingerprint
 from scanfit.data.study import Study
+from scanfit.model.folder import FORMAT
 from scanfit.recipe.options import Options, flag
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def settings_of(session: Session) -> dict[str, str]:
     masks = study.survey.store.keys if study.survey.manifest.has_masks else ()
     values["data"] = fingerprint(_data_fingerprint(study), study.splits.names.tolist(), masks)
     values["starting run"] = start and start.record.checksums
+    values["version of scanfit"] = FORMAT
     return {name: repr(value) for name, value in values.items() if name not in _MAY_CHANGE}
 
 

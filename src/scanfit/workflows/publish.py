@@ -138,7 +138,7 @@ def publish_run(
             f"The threshold rests on {decision.cases} cases. With --folds 5 it would use them all."
         )
     provenance = provenance_of(session, trainer.plan)
-    provenance["kept"] = [f"{m.spec.name} ({m.weight:.2f})" for m in learnt.model.members]
+    provenance["kept"] = [f"{m.spec.title} ({m.weight:.2f})" for m in learnt.model.members]
     write_history_and_splits(folder, study, history)
     publication = Publication(
         study,

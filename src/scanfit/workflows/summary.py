@@ -40,5 +40,5 @@ def summary(
         spec = network_spec(recipe, "classify", channels, classes, (side,) * dims)
     cubes = (spec.cubes,) if spec.cubes else ()
     return summarise_layers(
-        build(spec, module=module), spec.name, (*cubes, spec.channels, *spec.shape)
+        build(spec, module=module), spec.title, (*cubes, spec.channels, *spec.shape)
     )
