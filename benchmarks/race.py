@@ -78,7 +78,7 @@ def race_hippocampus(bench):
 
 
 def race_plot(bench):
-    """Of the results file. Lines join the means, and runs that learnt nothing are left out."""
+    """Lines join the results' means. A setting that ever learnt nothing is left out."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator
 
@@ -89,7 +89,8 @@ def race_plot(bench):
     for axes, (name, race) in zip(
         figure.subplots(1, len(races), squeeze=False)[0], races, strict=True
     ):
-        race = race[race["quality"] > 0.5]
+        worst = race.groupby(["side", race["run"].map(str)])["quality"].transform("min")
+        race = race[worst > 0.5]
         for side, runs in race.groupby("side"):
             means = runs.groupby(runs["run"].map(str))[["seconds", "quality"]].mean()
             style = {"color": colours[side], "marker": "s" if "recipe" in side else "o"}
@@ -100,7 +101,8 @@ def race_plot(bench):
         axes.xaxis.set(
             major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=""
         )
-        axes.legend(frameon=False, fontsize=8)
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    figure.legend(handles=lines.values(), loc="outside lower center", ncols=6, frameon=False)
     figure.savefig(bench.work / "race.png", dpi=100)
 
 

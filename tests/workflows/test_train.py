@@ -119,6 +119,12 @@ def test_too_little_time_is_refused_with_the_least_that_would_do(pictures, tmp_p
         scanfit.train(pictures, out=tmp_path, time="0.01s")
 
 
+def test_a_training_cut_to_a_few_steps_says_so(pictures, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("scanfit.auto.trainer.Trainer._seconds", lambda *_: 1e-9)
+    scanfit.train(pictures, out=tmp_path, init="none", report_images=False)
+    assert "The time ran out at step 1," in capsys.readouterr().err
+
+
 def test_missing_weights_name_the_ways_out(pictures, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -25,6 +25,8 @@ _LEAST_WEIGHT = 0.08
 #: On fewer cases, a tuned network must be clearly the better one to be kept: with it, calibration
 #: and thresholds rest on those cases alone, instead of on all the frozen heads' out-of-fold ones.
 _ENOUGH_VAL_ROWS, _MOST_VAL_ROWS = 100, 2000
+#: After fewer steps, a U-Net may still mark nothing at all.
+_FEW_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,12 @@ def learn(trainer: Trainer, study: Study, name: str, clock: Clock, later: np.nda
             trainer.share_features(study, clock)
         if not frozen:
             clock.require(owed + 1, "to train and then predict the held-out cases")
-    history = trainer.train(tuned, study, name, plan.recipe, clock.less(owed)).history
-    if not frozen:
-        return finish(trainer, study, [tuned], val, None, history)
-    return finish(trainer, study, *_combined(trainer, study, frozen, tuned, val), history)
+    state = trainer.train(tuned, study, name, plan.recipe, clock.less(owed))
+    if frozen:
+        return finish(trainer, study, *_combined(trainer, study, frozen, tuned, val), state.history)
+    if plan.budget and state.step < min(_FEW_STEPS, plan.recipe.steps or _FEW_STEPS):
+        warn(f"The time ran out at step {state.step}, too soon to learn much. Raise --time.")
+    return finish(trainer, study, [tuned], val, None, state.history)
 
 
 def _fit_frozen(
