@@ -17,6 +17,11 @@ def test_a_short_time_goes_to_tuning_where_there_are_enough_large_images():
     assert DINO.name in [trunk.name for trunk in choose(workload(1500), 400, "spare").frozen]
 
 
+def test_more_images_need_fewer_epochs_for_a_richer_network():
+    assert "efficientnet" in choose(workload(6000), 1300, "spare").tuned.name
+    assert "mobilenet" in choose(workload(6000), 600, "spare").tuned.name
+
+
 @given(
     st.integers(10, 100_000),
     st.sampled_from([28, 128, 224]),

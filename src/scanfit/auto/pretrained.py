@@ -61,6 +61,8 @@ _SEVERAL, _TINY = 1000, 64
 _MOST_ROWS = 6000
 #: A small network adds to frozen heads after this many epochs, or this many images in all.
 _ENOUGH_EPOCHS, _ENOUGH_IMAGES = 6, 4000
+#: A richer one needs twice the epochs, or fewer the more the images exceed `MANY`, down to this.
+_RICH_LEAST_EPOCHS = 4
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,8 @@ def _tuned(work: Workload, seconds: float) -> tuple[Trunk, bool]:
     if work.train < MANY and work.slowness.matrices > 0.1:
         rich = rich[1:]  # on a CPU, frozen ConvNeXt gives few images as much for far less
     sizes = [base] if work.size else [base, *(s for s in (192, 160, 128, 96, 64) if s < base)]
-    ladder = [(trunk, 2.0 * _ENOUGH_EPOCHS) for trunk in rich]
+    rich_epochs = max(_RICH_LEAST_EPOCHS, 2 * _ENOUGH_EPOCHS * min(1, MANY / work.train))
+    ladder = [(trunk, rich_epochs) for trunk in rich]
     ladder += [(cheap.at(size), _ENOUGH_EPOCHS) for size in sizes if size >= 96]
     if work.train < MANY:
         ladder.append((cheap.at(work.size or 96), _ENOUGH_IMAGES / work.train))
