@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import made
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import scanfit
 from scanfit import ScanfitError
+from scanfit.recipe.named import NAMED
 
 
 def weights(run):
@@ -123,6 +125,13 @@ def test_a_training_cut_to_a_few_steps_says_so(pictures, tmp_path, monkeypatch, 
     monkeypatch.setattr("scanfit.auto.trainer.Trainer._seconds", lambda *_: 1e-9)
     scanfit.train(pictures, out=tmp_path, init="none", report_images=False)
     assert "The time ran out at step 1," in capsys.readouterr().err
+
+
+def test_a_short_recipe_that_finishes_is_not_called_cut(pictures, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(NAMED, "small-cnn", replace(NAMED["small-cnn"], steps=None, epochs=2))
+    scanfit.train(pictures, out=tmp_path, recipe="small-cnn", time="10m", report_images=False)
+    assert pd.read_csv(tmp_path / "history.csv")["epoch"].max() == 2
+    assert "The time ran out" not in capsys.readouterr().err
 
 
 def test_missing_weights_name_the_ways_out(pictures, tmp_path, monkeypatch):

@@ -74,7 +74,8 @@ def learn(trainer: Trainer, study: Study, name: str, clock: Clock, later: np.nda
     state = trainer.train(tuned, study, name, plan.recipe, clock.less(owed))
     if frozen:
         return finish(trainer, study, *_combined(trainer, study, frozen, tuned, val), state.history)
-    if plan.budget and state.step < min(_FEW_STEPS, plan.recipe.steps or _FEW_STEPS):
+    ran_all_epochs = state.history[-1]["epoch"] == plan.recipe.epochs
+    if plan.budget and state.step < _FEW_STEPS and not ran_all_epochs:
         warn(f"The time ran out at step {state.step}, too soon to learn much. Raise --time.")
     return finish(trainer, study, [tuned], val, None, state.history)
 
