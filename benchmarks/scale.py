@@ -6,9 +6,9 @@ import generated
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from scanfit.data.duplicates import find_copies, signatures
-from scanfit.data.scan import Scan
-from scanfit.data.survey import DEFAULT_LIMIT, shrunk, thumbnail
+from scanfit.dataset.duplicates import find_copies, signatures
+from scanfit.dataset.survey import DEFAULT_LIMIT, shrunk, thumbnail
+from scanfit.io.scan import Scan
 
 
 def duplicates(bench):

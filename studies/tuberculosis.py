@@ -12,8 +12,8 @@ from pathlib import Path
 import pandas as pd
 
 import scanfit
-from scanfit.data.layouts import find
 from scanfit.files import read_json
+from scanfit.io.layouts import find
 
 FROM_SCRATCH = {"lr": [1e-4, 5e-5, 1e-5], "batch_size": [4, 8]}
 FINE_TUNING = {"lr": [1e-4, 1e-5, 5e-6, 1e-6], "batch_size": [4, 8, 16]}

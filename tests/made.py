@@ -116,17 +116,17 @@ def cli(*arguments, **options):
 
 
 def read(path):
-    from scanfit.data.readers import read_image
-    from scanfit.data.scan import Source
+    from scanfit.io.readers import read_image
+    from scanfit.io.scan import Source
 
     return read_image(Source.file(path))
 
 
 def study(data, **options):
     from scanfit.clock import Clock
-    from scanfit.data.layouts import find, gather
-    from scanfit.data.study import make_study
-    from scanfit.data.survey import survey
+    from scanfit.dataset.study import make_study
+    from scanfit.dataset.survey import survey
+    from scanfit.io.layouts import find, gather
 
     surveyed = survey(find(gather(data)), 224, Clock()).require_sound()
     return make_study(surveyed, surveyed.target(), **options)

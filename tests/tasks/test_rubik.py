@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy.spatial.distance import pdist
 
-from scanfit.data.feed import Feed
 from scanfit.device import pick_device
 from scanfit.nets.cube import choose_permutations
+from scanfit.pipeline.feed import Feed
 from scanfit.recipe.recipe import Recipe
 from scanfit.tasks.classify import sampling_chances
 from scanfit.tasks.rubik import TURNS, Rubik

@@ -6,15 +6,15 @@ import torch
 from scanfit import ranks
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
-from scanfit.data.readers import read_image, read_mask
-from scanfit.data.store import Store
-from scanfit.data.study import Study
+from scanfit.dataset.study import Study
+from scanfit.io.readers import read_image, read_mask
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.model import Model
 from scanfit.nets.classifier import two_columns
 from scanfit.progress import bar
 from scanfit.stats.segmentation import MaskOutcomes, score_mask
 from scanfit.stats.summary import Outcomes
+from scanfit.store import Store
 
 
 def logits_of(trainer: Trainer, member: Member, rows: np.ndarray) -> np.ndarray:

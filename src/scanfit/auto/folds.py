@@ -11,7 +11,7 @@ from scanfit.auto.learn import Learnt, decide, learn
 from scanfit.auto.timing import prediction_seconds
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
-from scanfit.data.study import Study
+from scanfit.dataset.study import Study
 from scanfit.model.member import Member
 from scanfit.model.model import Model
 from scanfit.stats.summary import by_level

@@ -21,7 +21,7 @@ from optuna.storages.journal import JournalFileBackend
 
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
-from scanfit.data.study import Study
+from scanfit.dataset.study import Study
 from scanfit.engine.checkpoint import State
 from scanfit.engine.loop import Diverged
 from scanfit.model.member import Member

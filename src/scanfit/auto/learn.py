@@ -10,7 +10,7 @@ from scanfit.auto.assess import assess, logits_of
 from scanfit.auto.timing import prediction_seconds
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock, TooShort
-from scanfit.data.study import Study
+from scanfit.dataset.study import Study
 from scanfit.engine.probe import fit_probe
 from scanfit.model.member import Member
 from scanfit.model.model import Decision, Model

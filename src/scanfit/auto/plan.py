@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from scanfit.data.mirror import AXES
-from scanfit.data.preprocessing import Preprocessing
-from scanfit.data.scan import sides
+from scanfit.dataset.mirror import AXES
+from scanfit.io.scan import sides
 from scanfit.nets.spec import NetSpec
+from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.progress import duration
 from scanfit.recipe.recipe import Recipe
 

@@ -20,13 +20,13 @@ from scanfit.auto.preprocess import plan_preprocessing
 from scanfit.auto.pretrained import MANY, Workload, choose
 from scanfit.auto.request import Request
 from scanfit.clock import Clock
-from scanfit.data.mirror import named_axes, safe_axes
-from scanfit.data.preprocessing import Preprocessing
-from scanfit.data.study import Study
+from scanfit.dataset.mirror import named_axes, safe_axes
+from scanfit.dataset.study import Study
 from scanfit.device import Device
 from scanfit.errors import ScanfitError
 from scanfit.nets.encoders import ENCODERS
 from scanfit.nets.spec import NetSpec, Role
+from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.recipe.recipe import Recipe
 
 #: Seconds that `auto` gives each fit where the user names no time, beyond reading the data.

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from scanfit.auto.request import Request
-from scanfit.data.preprocessing import Intensity, Preprocessing
-from scanfit.data.study import Study
-from scanfit.data.survey import DEFAULT_LIMIT
+from scanfit.dataset.study import Study
+from scanfit.dataset.survey import DEFAULT_LIMIT
+from scanfit.pipeline.preprocessing import Intensity, Preprocessing
 
 _SAMPLED_CASES, _SAMPLED_VOXELS = 24, 50_000
 #: Of the usual modalities, only CT goes this far below zero. Air is at -1000.

@@ -7,7 +7,7 @@ import numpy as np
 from scanfit import ranks
 from scanfit.auto import hardware
 from scanfit.auto.trainer import Trainer
-from scanfit.data.study import Study
+from scanfit.dataset.study import Study
 from scanfit.model.member import Member, batch_size, needs_windows
 from scanfit.model.windows import corners
 

@@ -12,9 +12,7 @@ from scanfit import ranks
 from scanfit.auto.plan import Plan
 from scanfit.auto.request import Request
 from scanfit.clock import Clock
-from scanfit.data.feed import Feed
-from scanfit.data.store import fingerprint
-from scanfit.data.study import Study
+from scanfit.dataset.study import Study
 from scanfit.engine.batches import Batches
 from scanfit.engine.checkpoint import State
 from scanfit.engine.features import Features
@@ -24,8 +22,10 @@ from scanfit.nets.build import build, transfer
 from scanfit.nets.classifier import Classifier
 from scanfit.nets.pretrained import weights_file
 from scanfit.nets.spec import NetSpec
+from scanfit.pipeline.feed import Feed
 from scanfit.progress import say
 from scanfit.recipe.recipe import Recipe
+from scanfit.store import fingerprint
 from scanfit.tasks.classify import Classify, sampling_chances
 from scanfit.tasks.masked import Masked
 from scanfit.tasks.rubik import Rubik

@@ -7,12 +7,12 @@ import numpy as np
 
 from scanfit import ranks
 from scanfit.clock import Clock
-from scanfit.data.store import Store
 from scanfit.device import Device
 from scanfit.files import atomic
 from scanfit.model.member import batch_size, infer
 from scanfit.nets.classifier import Classifier
 from scanfit.progress import bar
+from scanfit.store import Store
 
 _SECONDS_BETWEEN_SAVES, _BATCHES_TO_JUDGE_BY = 2, 5
 

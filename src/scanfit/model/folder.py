@@ -14,9 +14,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from scanfit.data.preprocessing import Preprocessing
-from scanfit.data.study import Memory
-from scanfit.data.target import Target
+from scanfit.dataset.study import Memory
+from scanfit.dataset.target import Target
 from scanfit.device import Device
 from scanfit.errors import ScanfitError
 from scanfit.files import atomic, read_json, write_json
@@ -25,6 +24,7 @@ from scanfit.model.model import Decision, Model
 from scanfit.model.novelty import Novelty
 from scanfit.nets.build import ready_for
 from scanfit.nets.spec import NetSpec
+from scanfit.pipeline.preprocessing import Preprocessing
 
 #: Format 1 lacks a network's `depth`, and opens with that field's default.
 FORMAT = 2

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from scanfit import ranks
-from scanfit.data.feed import unit
 from scanfit.device import Device
 from scanfit.model.windows import in_windows
 from scanfit.nets.classifier import two_columns
 from scanfit.nets.spec import NetSpec
+from scanfit.pipeline.feed import unit
 
 #: Pixels in a batch: on a CPU, few enough for the activations to stay in its cache.
 _BATCH_PIXELS = {True: 400_000, False: 8_000_000}

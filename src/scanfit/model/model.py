@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from scanfit.data.feed import unit
-from scanfit.data.geometry import on_grid, resize
-from scanfit.data.layouts import find_inputs, gather
-from scanfit.data.preprocessing import Preprocessing
-from scanfit.data.scan import Scan, Source
-from scanfit.data.stream import stream
-from scanfit.data.target import Target
+from scanfit.dataset.target import Target
 from scanfit.device import Device, pick_device
+from scanfit.io.geometry import on_grid, resize
+from scanfit.io.layouts import find_inputs, gather
+from scanfit.io.scan import Scan, Source
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.novelty import Novelty
+from scanfit.pipeline.feed import unit
+from scanfit.pipeline.preprocessing import Preprocessing
+from scanfit.pipeline.stream import stream
 from scanfit.stats.classification import ClassOutcomes
 
 if TYPE_CHECKING:

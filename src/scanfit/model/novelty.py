@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scanfit.data.geometry import resize
+from scanfit.io.geometry import resize
 
 _MOST_IMAGES, _CHUNK = 600, 1024
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
 
-from scanfit.data.feed import unit
 from scanfit.model.model import Model
+from scanfit.pipeline.feed import unit
 
 
 def saliency(model: Model, image: np.ndarray, column: int, steps: int = 8) -> np.ndarray:

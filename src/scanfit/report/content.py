@@ -8,7 +8,7 @@ import numpy as np
 from scanfit.stats.summary import Outcomes
 
 if TYPE_CHECKING:
-    from scanfit.data.audit import Audit
+    from scanfit.dataset.audit import Audit
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from scanfit.data.augment import augment
-from scanfit.data.feed import Feed
-from scanfit.data.target import Target
+from scanfit.dataset.target import Target
 from scanfit.nets.classifier import resized, two_columns
+from scanfit.pipeline.augment import augment
+from scanfit.pipeline.feed import Feed
 from scanfit.recipe.recipe import Augment
 from scanfit.stats.calibration import probabilities
 from scanfit.stats.classification import ClassOutcomes

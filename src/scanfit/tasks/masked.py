@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from scanfit.data.augment import augment
-from scanfit.data.feed import Feed
+from scanfit.pipeline.augment import augment
+from scanfit.pipeline.feed import Feed
 from scanfit.recipe.recipe import Augment
 from scanfit.tasks.segment import MARGIN
 

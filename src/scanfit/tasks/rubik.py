@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from scanfit.data.augment import augment
-from scanfit.data.feed import Feed, unit
 from scanfit.errors import ScanfitError
 from scanfit.nets.cube import choose_permutations
+from scanfit.pipeline.augment import augment
+from scanfit.pipeline.feed import Feed, unit
 from scanfit.recipe.recipe import Recipe
 
 #: Half turns about the vertical axis and about the side-to-side one. Each flips two axes.

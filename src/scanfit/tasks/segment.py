@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from scanfit.data.augment import augment
-from scanfit.data.feed import Feed
-from scanfit.data.target import Target
+from scanfit.dataset.target import Target
+from scanfit.pipeline.augment import augment
+from scanfit.pipeline.feed import Feed
 from scanfit.recipe.recipe import Augment
 from scanfit.stats.bootstrap import mean_of_defined, ratio
 

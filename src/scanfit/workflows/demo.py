@@ -4,8 +4,8 @@ import itertools
 import os
 from pathlib import Path
 
-from scanfit.data.phantoms import write_phantoms
 from scanfit.errors import ScanfitError
+from scanfit.io.phantoms import write_phantoms
 from scanfit.progress import say
 from scanfit.workflows.evaluate import evaluate
 from scanfit.workflows.predict import predict

@@ -9,14 +9,14 @@ from torch import nn
 
 from scanfit.auto.assess import assess
 from scanfit.clock import Clock
-from scanfit.data.audit import audit
-from scanfit.data.layouts import Data, find, gather
-from scanfit.data.preprocessing import prepare
-from scanfit.data.study import make_study
-from scanfit.data.survey import survey
+from scanfit.dataset.audit import audit
+from scanfit.dataset.study import make_study
+from scanfit.dataset.survey import survey
 from scanfit.device import out_of_memory_explained, pick_device
 from scanfit.errors import ScanfitError
+from scanfit.io.layouts import Data, find, gather
 from scanfit.model.folder import StoredRun
+from scanfit.pipeline.preprocessing import prepare
 from scanfit.progress import warn
 from scanfit.recipe.options import EvaluateOptions, parse_options
 from scanfit.workflows.publish import Publication

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from scanfit.data.store import Store
 from scanfit.model.model import Model
 from scanfit.model.saliency import saliency
 from scanfit.report.content import Example
@@ -10,6 +9,7 @@ from scanfit.stats.bootstrap import mean_of_defined
 from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.segmentation import MaskOutcomes
 from scanfit.stats.summary import Outcomes
+from scanfit.store import Store
 
 _ERRORS = 4
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from scanfit.data.stream import stream
-from scanfit.data.writers import output_names, split_suffix
 from scanfit.device import out_of_memory_explained
 from scanfit.files import atomic, require_new
+from scanfit.io.writers import output_names, split_suffix
 from scanfit.model.model import Model
 from scanfit.model.saliency import saliency
+from scanfit.pipeline.stream import stream
 from scanfit.progress import say
 from scanfit.report.content import Example
 from scanfit.report.overlays import overlay

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scanfit.data.scan import Source
-from scanfit.data.writers import mask_path, output_names, write_mask
 from scanfit.device import out_of_memory_explained
 from scanfit.errors import ScanfitError, listed
 from scanfit.files import require_new, write_csv
+from scanfit.io.scan import Source
+from scanfit.io.writers import mask_path, output_names, write_mask
 from scanfit.model.model import Model
 from scanfit.progress import say, warn
 from scanfit.workflows.load import as_model

@@ -8,9 +8,9 @@ import numpy as np
 
 from scanfit import ranks
 from scanfit.auto.trainer import Trainer
-from scanfit.data.layouts import Data, gather
-from scanfit.data.study import Study
+from scanfit.dataset.study import Study
 from scanfit.files import write_json, write_text
+from scanfit.io.layouts import Data, gather
 from scanfit.model.folder import save_run
 from scanfit.recipe.options import PretrainOptions, parse_options
 from scanfit.report.content import Content, Example

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from scanfit.auto.plan import Plan
-from scanfit.data.store import fingerprint
-from scanfit.data.study import Study
+from scanfit.dataset.study import Study
 from scanfit.model.folder import FORMAT
 from scanfit.recipe.options import Options, flag
+from scanfit.store import fingerprint
 
 if TYPE_CHECKING:
     from scanfit.workflows.session import Session

@@ -9,10 +9,9 @@ import pandas as pd
 
 from scanfit.auto.learn import Learnt
 from scanfit.auto.trainer import Trainer
-from scanfit.data.audit import Audit
-from scanfit.data.store import Store
-from scanfit.data.study import Study
-from scanfit.data.subgroups import subgroups
+from scanfit.dataset.audit import Audit
+from scanfit.dataset.study import Study
+from scanfit.dataset.subgroups import subgroups
 from scanfit.files import write_csv, write_json, write_text
 from scanfit.model.folder import save_run
 from scanfit.model.model import Model
@@ -21,6 +20,7 @@ from scanfit.report.content import Content
 from scanfit.report.page import render
 from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.summary import Outcomes, by_level, summarise
+from scanfit.store import Store
 from scanfit.workflows.examples import examples
 from scanfit.workflows.provenance import provenance_of
 from scanfit.workflows.session import Session

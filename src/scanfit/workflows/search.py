@@ -10,10 +10,10 @@ import pandas as pd
 from scanfit.auto.grid import Grid, cost, legs
 from scanfit.auto.learn import finish
 from scanfit.auto.timing import prediction_seconds, validation_seconds
-from scanfit.data.layouts import Data, gather
-from scanfit.data.manifest import Manifest
 from scanfit.errors import ScanfitError
 from scanfit.files import write_csv, write_text
+from scanfit.io.layouts import Data, gather
+from scanfit.io.manifest import Manifest
 from scanfit.recipe.options import SearchOptions, checked, parse_options
 from scanfit.recipe.recipe import Recipe
 from scanfit.workflows.publish import publish_run

@@ -17,17 +17,17 @@ from scanfit.auto.preprocess import reading_limit
 from scanfit.auto.request import Request
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
-from scanfit.data.audit import Audit, audit
-from scanfit.data.feed import Feed
-from scanfit.data.layouts import Data, find
-from scanfit.data.manifest import Manifest
-from scanfit.data.preprocessing import prepare
-from scanfit.data.study import Study, make_study
-from scanfit.data.survey import survey
+from scanfit.dataset.audit import Audit, audit
+from scanfit.dataset.study import Study, make_study
+from scanfit.dataset.survey import survey
 from scanfit.device import Device, out_of_memory_explained, pick_device
 from scanfit.files import read_json, write_json
+from scanfit.io.layouts import Data, find
+from scanfit.io.manifest import Manifest
 from scanfit.nets.pretrained import weights_file
 from scanfit.nets.spec import Role
+from scanfit.pipeline.feed import Feed
+from scanfit.pipeline.preprocessing import prepare
 from scanfit.progress import say, warn
 from scanfit.recipe.options import Options
 from scanfit.workflows.provenance import settings_of

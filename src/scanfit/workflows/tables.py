@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scanfit.data.study import Study
+from scanfit.dataset.study import Study
 from scanfit.files import write_text
 from scanfit.model.model import Model
 from scanfit.stats.classification import ClassOutcomes

@@ -9,8 +9,8 @@ import numpy as np
 from scanfit import ranks
 from scanfit.auto.assess import assess
 from scanfit.auto.folds import Turns, cross_validate, leave_sites_out
-from scanfit.data.layouts import Data, gather
 from scanfit.errors import ScanfitError
+from scanfit.io.layouts import Data, gather
 from scanfit.progress import say
 from scanfit.recipe.options import TrainOptions, parse_options
 from scanfit.stats.summary import by_level

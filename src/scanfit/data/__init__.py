@@ -1,1 +1,0 @@
-"""Readers, layouts, splits, audit, preprocessing, cache and augmentation."""

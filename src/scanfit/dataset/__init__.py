@@ -1,0 +1,1 @@
+"""Which case goes where: patients, copies, splits and the audit."""

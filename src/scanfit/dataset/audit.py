@@ -1,0 +1,214 @@
+"""What is in the data and what is wrong with it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from scanfit.dataset.splits import EXCLUDED, UNUSED
+from scanfit.dataset.study import Study
+from scanfit.dataset.subgroups import binned, subgroups
+from scanfit.errors import listed
+from scanfit.io.scan import sides
+
+_SPLITS = ("train", "val", "test", EXCLUDED, UNUSED)
+_FEW_CASES = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`text` names no file, so that a page may show it; `files` does."""
+
+    kind: str
+    text: str
+    files: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self.text + listed(self.files, 50 if self.kind == "unusable" else 4)
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`counts` has a row for all images, the patients, and each class and site, by split."""
+
+    task: str
+    counts: dict[str, dict[str, int]]
+    facts: dict[str, str]
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def usable(self) -> bool:
+        return all(finding.kind != "unusable" for finding in self.findings)
+
+    def summary(self) -> str:
+        splits = list(next(iter(self.counts.values()), {}))
+        width = max(map(len, self.counts), default=0)
+        rows: list[tuple[str, Iterable[object]]] = [("", splits)]
+        rows += [(name, row.values()) for name, row in self.counts.items()]
+        table = [f"  {n:<{width}}" + "".join(f"{cell:>10}" for cell in cells) for n, cells in rows]
+        facts = [f"{name}: {value}" for name, value in self.facts.items()]
+        return "\n".join([f"Task: {self.task}", *table, *facts])
+
+    def __str__(self) -> str:
+        findings = [f"- {finding}" for finding in self.findings]
+        return "\n".join([self.summary(), "", *(findings or ["Nothing wrong was found."])])
+
+
+def audit(study: Study) -> Audit:
+    task = study.target.describe() if study.target else "no labels"
+    findings = [*_copies(study), *_leaks(study), *_rare_classes(study), *_shortcuts(study)]
+    return Audit(task, _counts(study), _facts(study), findings)
+
+
+def _classes(study: Study) -> dict[str, np.ndarray]:
+    """For each class or structure, which cases have it."""
+    if study.target is None:
+        return {}
+    if study.target.kind != "mask":
+        return dict(zip(study.target.classes, study.truth.T, strict=True))
+    found = [set(values) for values in study.survey.fact("values")]
+    return {
+        name: np.array([not has.isdisjoint(values) for has in found])
+        for name, values in study.target.structures.items()
+    }
+
+
+def _counts(study: Study) -> dict[str, dict[str, int]]:
+    splits = {name: rows for name in _SPLITS if len(rows := study.splits.rows(name))}
+    counts = {"images": {name: len(rows) for name, rows in splits.items()}}
+    if any(study.survey.patient_ids):
+        patients = study.survey.patients
+        counts["patients"] = {name: len(set(patients[rows])) for name, rows in splits.items()}
+    noun = "class" if study.truth.size else "with"
+    marks = {f"{noun} {name}": has for name, has in _classes(study).items()}
+    if len(sites := np.unique(study.dealer.sites)) > 1:
+        marks |= {f"site {site}": study.dealer.sites == site for site in sites}
+    for title, has in marks.items():
+        counts[title] = {name: int(has[rows].sum()) for name, rows in splits.items()}
+    return counts
+
+
+def _facts(study: Study) -> dict[str, str]:
+    survey = study.survey
+
+    def span(values: list[list[float]]) -> str:
+        low, high = (sides(tuple(edge(values, axis=0).round(3))) for edge in (np.min, np.max))
+        return low if low == high else f"{low} to {high}"
+
+    channels = "/".join(map(str, sorted(set(survey.fact("channels")))))
+    facts = {"Size": f"{span(survey.fact('shape'))}, channels: {channels}"}
+    if spacings := list(filter(None, survey.fact("spacing"))):
+        facts["Spacing"] = f"{span(spacings)} mm"
+    facts["Bit depth"] = ", ".join(f"{b} ({n})" for b, n in Counter(survey.fact("bits")).items())
+    made = (
+        "split by patient" if any(survey.patient_ids) else "split by image (no patient ids known)"
+    )
+    given = sorted({case.split for case in survey.cases} - {""}, key=_SPLITS.index)
+    if len(given) == 3 and all(case.split for case in survey.cases):
+        facts["Splits"] = "as they came with the data"
+    else:
+        facts["Splits"] = f"{' and '.join(given)} as given, the rest {made}" if given else made
+    return facts
+
+
+def _names(study: Study, rows: Iterable[int]) -> list[str]:
+    cases = [study.survey.cases[row] for row in rows]
+    return [
+        f"{c.split} {c.image.name}".strip() if c.image.array is not None else c.image.name
+        for c in cases
+    ]
+
+
+def _copies(study: Study) -> list[Finding]:
+    findings = []
+    sets: dict[int, list[int]] = {}
+    for row in np.flatnonzero(np.bincount(study.copies)[study.copies] > 1).tolist():
+        sets.setdefault(study.copies[row], []).append(row)
+    if sets:
+        text = (
+            f"{sum(map(len, sets.values()))} images are duplicates or near-duplicates, in "
+            f"{len(sets)} sets. Where scanfit makes a split, each set stays on one side."
+        )
+        files = tuple(" = ".join(_names(study, rows)) for rows in sets.values())
+        findings.append(Finding("duplicates", text, files))
+    if study.contradictory:
+        text = (
+            f"{len(study.contradictory)} pictures appear with different labels. "
+            "They are excluded unless they came with a split."
+        )
+        files = tuple(" = ".join(_names(study, rows)) for rows in study.contradictory)
+        findings.append(Finding("contradictory labels", text, files))
+    return findings
+
+
+def _leaks(study: Study) -> list[Finding]:
+    findings = []
+    pairs = set(zip(study.survey.patients.tolist(), study.dealer.sites, strict=True))
+    if shared := sum(count > 1 for count in Counter(patient for patient, _ in pairs).values()):
+        text = (
+            f"{shared} patient ids appear at several sites, and each counts as one person. "
+            "If they are different people, put the site's name in front of the id."
+        )
+        findings.append(Finding("shared patients", text))
+    test, val = study.splits.rows("test"), study.splits.rows("val")
+    if len(leaks := test[study.leaking[test]]):
+        text = (
+            f"{len(leaks)} of {len(test)} test images leak: the same patient or picture is in the "
+            "data that the model learns from. The headline figures leave them out."
+        )
+        findings.append(Finding("leak", text, tuple(_names(study, leaks))))
+    if len(leaks := val[np.isin(study.groups[val], study.groups[study.splits.rows("train")])]):
+        text = f"{len(leaks)} of {len(val)} validation images repeat a training patient or picture."
+        findings.append(Finding("leak", text, tuple(_names(study, leaks))))
+    return findings
+
+
+def _rare_classes(study: Study) -> list[Finding]:
+    splits = {name: rows for name in _SPLITS[:3] if len(rows := study.splits.rows(name))}
+    fewest = _FEW_CASES if study.truth.size else 1
+    rare = [
+        f"`{name}` (" + ", ".join(f"{s} {has[rows].sum()}" for s, rows in splits.items()) + ")"
+        for name, has in _classes(study).items()
+        if any(has[rows].sum() < fewest for rows in splits.values())
+    ]
+    text = f"Too few cases for reliable figures: {', '.join(rare)}."
+    return [Finding("rare class", text)] if rare else []
+
+
+def _shortcuts(study: Study) -> list[Finding]:
+    """Factors whose levels predict a class in the other half of the patients."""
+    rows = study.splits.rows("train", "val")
+    if study.target is None or not study.truth.size or len(set(study.groups[rows])) < 10:
+        return []
+    shapes = [sides(tuple(shape)) for shape in study.survey.fact("shape")]
+    if len(set(shapes)) > 12:
+        shapes = binned([float(np.prod(shape)) for shape in study.survey.fact("shape")])
+    factors = {k: v for k, v in subgroups(study.survey).items() if k.lower() in ("site", "view")}
+    factors |= {"image size": np.array(shapes), "bit depth": np.array(study.survey.fact("bits"))}
+    first_half = np.isin(rows, study.dealer.folds(rows, 2)[0])
+    findings = []
+    for title, levels in factors.items():
+        codes = np.unique(levels[rows], return_inverse=True)[1]
+        scores = [_predictability(codes, has, first_half) for has in study.truth[rows].T]
+        if max(scores):
+            name = study.target.classes[np.argmax(scores)]
+            text = (
+                f"Shortcut: {title} alone predicts `{name}` with balanced accuracy "
+                f"{max(scores):.2f}. A model may learn that instead of the disease."
+            )
+            findings.append(Finding("shortcut", text))
+    return findings
+
+
+def _predictability(codes: np.ndarray, has: np.ndarray, first_half: np.ndarray) -> float:
+    """Balanced accuracy, or 0 unless it is both sizeable and three standard errors above chance."""
+    if has.all() or not has.any() or not codes.any():
+        return 0
+    guess = np.zeros(len(has), dtype=bool)
+    for fit in (first_half, ~first_half):
+        excess = np.bincount(codes[fit], has[fit] - has[fit].mean(), codes.max() + 1)
+        guess[~fit] = excess[codes[~fit]] > 0
+    score = (guess[has].mean() + 1 - guess[~has].mean()) / 2
+    error = np.sqrt(1 / has.sum() + 1 / (~has).sum()) / 4
+    return float(score) if score > 0.5 + max(0.07, 3 * error) else 0

@@ -1,0 +1,151 @@
+"""Decoded data with its target, its groups and its splits: all that comes before a plan."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from scanfit.dataset.duplicates import find_copies, indistinguishable, merged, signatures
+from scanfit.dataset.splits import EXCLUDED, UNUSED, Dealer, Splits, make_splits, thinned
+from scanfit.dataset.survey import Survey
+from scanfit.dataset.target import Target
+from scanfit.errors import ScanfitError
+
+_VAL_FRACTION = {"classes": 0.15, "other": 0.1}
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Signatures of the images that weights have seen, and of those kept from them for testing.
+
+    `patients` are the `Survey.record_numbers` of the seen ones.
+    """
+
+    seen: np.ndarray
+    set_aside: np.ndarray
+    patients: np.ndarray
+
+
+@dataclass(frozen=True)
+class Study:
+    """`target` is None for pretraining. `copies` and `dealer.groups` number the cases."""
+
+    survey: Survey
+    target: Target | None
+    dealer: Dealer
+    splits: Splits
+    copies: np.ndarray
+    signatures: np.ndarray
+    seen_before: np.ndarray
+    inherited: Memory
+    contradictory: list[list[int]]
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.dealer.truth
+
+    @property
+    def groups(self) -> np.ndarray:
+        return self.dealer.groups
+
+    @cached_property
+    def leaking(self) -> np.ndarray:
+        """Which cases share a patient or a picture with anything that the weights see."""
+        used = np.union1d(self.splits.rows("train", "val"), np.flatnonzero(self.seen_before))
+        return np.isin(self.groups, self.groups[used])
+
+    def memory(self) -> Memory:
+        learnt = self.splits.rows("train", "val")
+        seen = np.concatenate([self.inherited.seen, self.signatures[learnt]])
+        patients = np.union1d(self.inherited.patients, self.survey.record_numbers[learnt])
+        return Memory(seen, self.signatures[self.splits.rows("test")], patients[patients > 0])
+
+    def unlabelled(self) -> "Study":
+        return replace(self, target=None, dealer=replace(self.dealer, truth=self.truth[:, :0]))
+
+    def without(self, rows: np.ndarray) -> "Study":
+        """The study in which `rows` and their groups are not learnt from."""
+        learnt = self.splits.rows("train", "val")
+        held = np.isin(self.groups[learnt], self.groups[rows])
+        splits = self.splits.moved(learnt[held], UNUSED).moved(learnt[~held], "train")
+        val = self.dealer.take(learnt[~held], _val_fraction(self.truth), 1, at_least_one=True)
+        return replace(self, splits=splits.moved(val, "val")).require_learnable()
+
+    def require_learnable(self) -> "Study":
+        train = self.splits.rows("train")
+        if not len(train):
+            raise ScanfitError("No image is left for training. Give data with a training split.")
+        if self.truth.size and not np.ptp(self.truth[train].astype(int), axis=0).any():
+            raise ScanfitError(
+                f"All {len(train)} training images have the same label, so nothing can be learnt. "
+                "Add images of another class, from other patients."
+            )
+        return self
+
+
+def make_study(
+    survey: Survey,
+    target: Target | None,
+    *,
+    memory: Memory | None = None,
+    seed: int = 0,
+    test_fraction: float = 0.2,
+    label_fraction: float = 1.0,
+    all_test: bool = False,
+    keep_all: bool = False,
+) -> Study:
+    """`all_test` is for evaluation. `keep_all` doesn't exclude copies with different labels."""
+    cases, own = survey.cases, signatures(survey.thumbnails)
+    has_classes = target is not None and target.kind != "mask"
+    truth = target.encode(cases) if target and has_classes else np.zeros((len(cases), 0), bool)
+    if memory is None or memory.seen.shape[1] != own.shape[1]:  # 2D against 3D is refused later
+        memory = Memory(own[:0], own[:0], survey.record_numbers[:0])
+    copies, seen, set_aside = np.split(
+        find_copies(np.concatenate([own, memory.seen, memory.set_aside])),
+        [len(own), len(own) + len(memory.seen)],
+    )
+    seen_before, kept_aside = np.isin(copies, seen), np.isin(copies, set_aside)
+    seen_before |= np.isin(survey.record_numbers, memory.patients)
+    copies = merged(copies, np.array(survey.fact("digest")))
+    sites = np.array([case.site for case in cases])
+    dealer = Dealer(merged(survey.patients, copies), truth, sites, seed)
+    given = np.array([case.split for case in cases], dtype="U8")
+    contradictory = [] if keep_all else _contradictory(copies, truth, survey.thumbnails)
+    if all_test:
+        splits = Splits(
+            np.where((given == "test") | ~np.isin(sites, sites[given == "test"]), "test", UNUSED)
+        )
+    else:
+        given[[row for rows in contradictory for row in rows if not given[row]]] = EXCLUDED
+        splits = make_splits(
+            given,
+            dealer,
+            test_fraction=test_fraction,
+            val_fraction=_val_fraction(truth),
+            seen=seen_before,
+            set_aside=kept_aside,
+        )
+    if label_fraction < 1:
+        splits = thinned(splits, dealer, label_fraction)
+    return Study(survey, target, dealer, splits, copies, own, seen_before, memory, contradictory)
+
+
+def _val_fraction(truth: np.ndarray) -> float:
+    """Smaller for large sets, where 5,000 cases settle any choice."""
+    return min(_VAL_FRACTION["classes" if truth.size else "other"], 5000 / len(truth))
+
+
+def _contradictory(
+    copies: np.ndarray, truth: np.ndarray, thumbnails: np.ndarray
+) -> list[list[int]]:
+    """The sets of copies whose labels differ."""
+    order = np.argsort(copies, kind="stable")
+    return [
+        rows.tolist()
+        for rows in np.split(order, np.flatnonzero(np.diff(copies[order])) + 1)
+        if len(rows) > 1
+        and any(
+            indistinguishable(thumbnails[rows[0]], thumbnails[row])
+            for row in rows[(truth[rows] != truth[rows[0]]).any(axis=1)]
+        )
+    ]

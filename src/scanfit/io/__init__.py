@@ -1,0 +1,1 @@
+"""Files to cases and back: layouts, image readers, annotations and writers."""

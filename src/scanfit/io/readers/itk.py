@@ -1,0 +1,47 @@
+"""NRRD and MetaImage, through SimpleITK."""
+
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from scanfit.io.geometry import LPS_TO_RAS, oriented
+from scanfit.io.scan import Scan, check_size
+
+
+def read_itk(file: str) -> Scan:
+    """Vector components and a fourth axis become channels."""
+    reader = _header(file)
+    size = reader.GetSize()
+    check_size((*size, reader.GetNumberOfComponents()))
+    voxels = sitk.GetArrayFromImage(reader.Execute())
+    if reader.GetNumberOfComponents() > 1:
+        voxels = np.moveaxis(voxels, -1, 0)
+    voxels = voxels.reshape(-1, *(*size, 1)[2::-1]).transpose(0, 3, 2, 1)
+    direction, spacing, origin = _geometry(reader)
+    affine = np.eye(4)
+    affine[: len(origin), : len(origin)] = direction * spacing
+    affine[: len(origin), 3] = origin
+    return oriented(voxels, LPS_TO_RAS @ affine)
+
+
+def write_itk(path: Path, mask: np.ndarray, like: str) -> None:
+    direction, spacing, origin = _geometry(_header(like))
+    image = sitk.GetImageFromArray(mask.reshape(mask.shape[: len(origin)]).T)
+    image.SetDirection(direction.ravel().tolist())
+    image.SetSpacing(spacing)
+    image.SetOrigin(origin)
+    sitk.WriteImage(image, str(path), useCompression=True)
+
+
+def _header(file: str) -> sitk.ImageFileReader:
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(file)
+    reader.ReadImageInformation()
+    return reader
+
+
+def _geometry(reader: sitk.ImageFileReader) -> tuple[np.ndarray, list[float], list[float]]:
+    """Direction, spacing and origin of the spatial axes."""
+    direction = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1))
+    return direction[:3, :3], reader.GetSpacing()[:3], reader.GetOrigin()[:3]

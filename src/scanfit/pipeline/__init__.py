@@ -1,0 +1,1 @@
+"""Cases to batches: preprocessing and augmentation."""

@@ -1,0 +1,73 @@
+import made
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scanfit.dataset.splits import Dealer, make_splits, thinned
+
+
+def split(dealer, given=None, **options):
+    count = len(dealer.groups)
+    nothing = np.zeros(count, bool)
+    options = {
+        "test_fraction": 0.2,
+        "val_fraction": 0.15,
+        "seen": nothing,
+        "set_aside": nothing,
+    } | options
+    return make_splits(np.full(count, "") if given is None else given, dealer, **options)
+
+
+def dealer_for(count, patients, classes, seed):
+    rng = np.random.default_rng(seed)
+    truth = np.eye(classes, dtype=bool)[rng.integers(classes, size=count)]
+    return Dealer(rng.integers(patients, size=count), truth, rng.choice(["a", "b"], count), seed)
+
+
+@given(st.integers(30, 300), st.integers(20, 200), st.integers(2, 5), st.integers(0, 99))
+def test_no_patient_is_on_two_sides_of_a_split_or_a_fold(count, patients, classes, seed):
+    dealer = dealer_for(count, patients, classes, seed)
+    splits = split(dealer)
+    folds = dealer.folds(np.arange(count), 3)
+    for parts in ([splits.rows(name) for name in ("train", "val", "test")], folds):
+        assert sorted(np.concatenate(parts)) == list(range(count))
+        assert sum(len(set(dealer.groups[rows])) for rows in parts) == len(set(dealer.groups))
+
+
+def test_classes_keep_their_shares():
+    truth = np.eye(2, dtype=bool)[(np.arange(1000) < 50).astype(int)]
+    splits = split(Dealer(np.arange(1000), truth, np.full(1000, "a"), 0))
+    assert truth[splits.rows("test")].sum(axis=0).tolist() == [190, 10]
+    assert truth[splits.rows("val")].sum(axis=0).tolist() == [114, 6]
+
+
+def test_no_test_split_is_cut_from_a_named_training_split():
+    splits = split(dealer_for(100, 1000, 2, 0), np.full(100, "train"))
+    assert set(splits.names) == {"train", "val"}
+
+
+def test_cases_that_weights_have_seen_are_never_tested():
+    seen = np.arange(200) < 120
+    splits = split(dealer_for(200, 10**6, 2, 0), seen=seen, set_aside=np.arange(200) >= 190)
+    assert not seen[splits.rows("test")].any()
+    assert set(range(190, 200)) <= set(splits.rows("test"))
+
+
+def test_thinning_is_nested_and_leaves_the_test_split():
+    dealer = dealer_for(1000, 10**6, 2, 0)
+    whole = split(dealer)
+    tenth, half = thinned(whole, dealer, 0.1), thinned(whole, dealer, 0.5)
+    assert set(tenth.rows("train", "val")) < set(half.rows("train", "val"))
+    assert abs(len(tenth.rows("train", "val")) - 80) <= 4
+    assert tenth.rows("test").tolist() == whole.rows("test").tolist()
+
+
+def test_patients_come_from_dicom_headers(tmp_path):
+    for number in range(40):
+        pixels = made.picture(number)
+        made.dicom(
+            tmp_path / "ab"[number % 2] / f"{number}.dcm", pixels, PatientID=f"id{number // 4}"
+        )
+    study = made.study(tmp_path)
+    assert len(set(study.groups)) == 10
+    assert not study.leaking[study.splits.rows("test")].any()
