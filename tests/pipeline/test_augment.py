@@ -48,3 +48,18 @@ def test_elastic_field_is_as_strong_as_the_studys():
     expected = 1000 * gaussian_filter(rng.uniform(-1, 1, (8, 512, 512)), 30, axes=(1, 2)).std()
     ours = _elastic(32, (128, 128), Augment(elastic=1), rng, CPU).std() * 256
     assert float(ours) == pytest.approx(expected, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("shape", "spacing"), [((96, 96, 20), (0.5, 0.5, 5)), ((30, 120), (2, 0.5))]
+)
+def test_a_turned_sphere_stays_a_sphere_whatever_the_spacing(shape, spacing):
+    places = (np.moveaxis(np.indices(shape), 0, -1) - np.subtract(shape, 1) / 2) * spacing
+    spheres = torch.tensor(np.linalg.norm(places, axis=-1) < 18).float().expand(8, 1, *shape)
+    rng = np.random.default_rng(0)
+    turned, _ = augment(spheres, None, shape, Augment(degrees=30), (), rng, CPU, spacing)
+    assert not torch.allclose(turned, spheres, atol=0.1)
+    for weights in turned[:, 0].numpy():
+        spread = np.cov(places.reshape(-1, len(shape)).T, aweights=weights.ravel())
+        radii = np.linalg.eigvalsh(spread) ** 0.5
+        assert radii.max() / radii.min() < 1.1

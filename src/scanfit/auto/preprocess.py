@@ -60,6 +60,15 @@ def plan_preprocessing(study: Study, request: Request, voxels: int, whole: bool)
     )
 
 
+def prepared_spacing(study: Study, steps: Preprocessing) -> tuple[float, ...] | None:
+    """The median size of a voxel after resampling, which may change each axis differently."""
+    if steps.spacing or steps.crop:
+        return steps.spacing
+    facts = [study.survey.store.facts[row] for row in study.splits.rows("train")]
+    extents = [np.multiply(fact["shape"], fact["spacing"] or 1) for fact in facts]
+    return tuple((np.median(extents, axis=0) / steps.shape).tolist())
+
+
 def _coarsened(spacing: np.ndarray, extent: np.ndarray, voxels: int) -> np.ndarray:
     """The finest axes give way first, so thick slices stay as they are."""
     while math.prod(extent / spacing) > voxels:

@@ -23,13 +23,14 @@ def augment(
     mirror: tuple[int, ...],
     rng: np.random.Generator,
     device: Device,
+    spacing: tuple[float, ...] | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """The central `shape` of images (values 0 to 1) and their masks, moved alike."""
     count, dims = len(images), len(shape)
     mirror = mirror if settings.mirror else ()
     moves = settings.degrees or settings.zoom or settings.shift or settings.elastic or mirror
     if moves or images.shape[2:] != shape:
-        theta = _affine(count, images.shape[2:], shape, settings, mirror, rng)
+        theta = _affine(count, images.shape[2:], shape, settings, mirror, rng, spacing)
         grid = _grid(device.tensor(theta), shape)
         if settings.elastic:
             grid = grid + _elastic(count, shape, settings, rng, device)
@@ -51,12 +52,14 @@ def _affine(
     settings: Augment,
     mirror: tuple[int, ...],
     rng: np.random.Generator,
+    spacing: tuple[float, ...] | None,
 ) -> np.ndarray:
-    """Turns about the centre in voxels, so that a patch with unequal sides isn't sheared."""
+    """Turns about the centre in millimetres, so that unequal sides and voxels shear nothing."""
     dims, free = len(shape), rng.random((count, 1, 1)) >= _UNBLURRED
     angles = np.triu(rng.uniform(-1, 1, (count, dims, dims)), 1) * np.radians(settings.degrees)
     half = free * (angles - angles.swapaxes(1, 2)) / 2
     matrix = np.linalg.solve(np.eye(dims) - half, np.eye(dims) + half)  # Cayley's rotation
+    matrix *= np.divide.outer(spacing, spacing).T if spacing else 1
     matrix *= 1 + free * rng.uniform(-settings.zoom, settings.zoom, (count, 1, 1))
     matrix[:, :, list(mirror)] *= rng.choice([-1, 1], (count, 1, len(mirror)))
     shift = rng.uniform(-settings.shift, settings.shift, (count, dims, 1)) * np.vstack(shape)

@@ -25,8 +25,11 @@ def unit(images: Tensor) -> Tensor:
 
 @dataclass
 class Feed:
+    """`spacing` is that of a typical prepared image."""
+
     store: Store
     device: Device
+    spacing: tuple[float, ...] | None = None
     _moved: dict[tuple[int, int], Tensor] = field(default_factory=dict, init=False)
 
     def images(self, rows: np.ndarray) -> Tensor:

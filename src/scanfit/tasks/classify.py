@@ -39,7 +39,14 @@ class Classify:
             images = resized(images, self.shape)
         if training:
             images, _ = augment(
-                images, None, images.shape[2:], self.settings, self.mirror, rng, device
+                images,
+                None,
+                images.shape[2:],
+                self.settings,
+                self.mirror,
+                rng,
+                device,
+                self.feed.spacing,
             )
         return images, targets
 

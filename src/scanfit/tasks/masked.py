@@ -31,7 +31,9 @@ class Masked:
         device = self.feed.device
         images, _ = self.feed.patches(rows, self.shape, rng, MARGIN * training)
         if training:
-            images, _ = augment(images, None, self.shape, self.settings, self.mirror, rng, device)
+            images, _ = augment(
+                images, None, self.shape, self.settings, self.mirror, rng, device, self.feed.spacing
+            )
         block = max(2, min(self.shape) // _BLOCKS_PER_SIDE)
         blocks = rng.random((len(rows), 1, *(max(2, side // block) for side in self.shape)))
         hidden = device.tensor((blocks < self.hidden_share).astype(np.float32))

@@ -61,7 +61,9 @@ class Rubik:
             turned = device.tensor((turns == turn).reshape(-1, 1, 1, 1, 1))
             images = torch.where(turned, images.flip(TURNS[turn]), images)
         if training:
-            images, _ = augment(images, None, self.shape, self.recipe.augment, (), rng, device)
+            images, _ = augment(
+                images, None, self.shape, self.recipe.augment, (), rng, device, self.feed.spacing
+            )
         dropped = rng.integers(2, size=(count * cubes, 1, *self.shape), dtype=bool)
         dropped &= masked.reshape(-1, 1, 1, 1, 1)
         images = images.masked_fill(device.tensor(dropped), 0.5)  # 0 on the scale from −1 to 1

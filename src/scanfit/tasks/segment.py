@@ -36,7 +36,14 @@ class Segment:
         if training:
             device = self.feed.device
             images, masks = augment(
-                images, masks, self.shape, self.settings, self.mirror, rng, device
+                images,
+                masks,
+                self.shape,
+                self.settings,
+                self.mirror,
+                rng,
+                device,
+                self.feed.spacing,
             )
         assert masks is not None
         return images, masks.long()

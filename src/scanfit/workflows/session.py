@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from scanfit import ranks
 from scanfit.auto.plan import Plan
 from scanfit.auto.planner import Planner
-from scanfit.auto.preprocess import reading_limit
+from scanfit.auto.preprocess import prepared_spacing, reading_limit
 from scanfit.auto.request import Request
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
@@ -105,7 +105,8 @@ class Session:
         self.clock.started += self.clock.elapsed - ranks.agreed(self.clock.elapsed)
         if ranks.rank() == 0:
             write_json(file, asdict(plan))
-        return Trainer(plan, self.request, Feed(store, self.device), self.workspace.work, fits)
+        feed = Feed(store, self.device, prepared_spacing(self.study, plan.preprocessing))
+        return Trainer(plan, self.request, feed, self.workspace.work, fits)
 
     def reserve(self) -> float:
         """Seconds to keep back for the statistics, the report and the files."""
