@@ -20,7 +20,7 @@ from scanfit.parallel import spread, workers
 from scanfit.progress import bar
 
 #: Raise it when a cached array would come out differently.
-_VERSION = 2
+_VERSION = 3
 #: A kill or a changed file costs one shard; each shard holds a file open while it is mapped.
 _SHARDS = 32
 _FOOTER = 8

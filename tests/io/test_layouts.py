@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from scanfit import ScanfitError
-from scanfit.dataset.target import class_target
+from scanfit.dataset.classes import class_target
 from scanfit.io.layouts import arrays, find
 from scanfit.io.manifest import Case, Manifest
 from scanfit.io.scan import Source
@@ -95,7 +95,7 @@ def test_decathlon_and_nnunet_folders(tmp_path, labels, structures):
     )
     manifest = find([tmp_path])
     assert [len(case.image.files) for case in manifest.cases] == [2]
-    assert (manifest.structures, manifest.modalities) == (structures, ("ct", "t2"))
+    assert (manifest.cases[0].declared, manifest.modalities) == (structures, ("ct", "t2"))
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ from PIL import Image
 
 from scanfit import ScanfitError
 from scanfit.dataset.survey import shrunk
+from scanfit.io.annotations.raster import read_raster
 from scanfit.io.layouts import find
-from scanfit.io.readers import read_image, read_mask
+from scanfit.io.readers import read_image
 from scanfit.io.scan import Source
 from scanfit.pipeline.preprocessing import Preprocessing
 
@@ -147,10 +148,10 @@ def test_mask_may_be_float_and_off_by_a_rounding_error(tmp_path):
     scan, affine = made.read(made.nifti(tmp_path / "a.nii", image)), np.eye(4)
     affine[0, 3] = 0.0003
     file = made.nifti(tmp_path / "m.nii", mask.astype(np.float32), affine)
-    np.testing.assert_array_equal(read_mask(Source.file(file), scan), mask)
+    np.testing.assert_array_equal(read_raster(Source.file(file), scan).values, mask)
     affine[0, 3] = 7
     with pytest.raises(ScanfitError, match=r"origin \(7, 0, 0\).*origin \(0, 0, 0\)"):
-        read_mask(Source.file(made.nifti(file, mask, affine)), scan)
+        read_raster(Source.file(made.nifti(file, mask, affine)), scan)
 
 
 def test_huge_header_is_refused_before_allocating(tmp_path):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from scanfit import ScanfitError
-from scanfit.dataset.target import class_target
+from scanfit.dataset.classes import class_target
 from scanfit.io.layouts import find
 
 ROWS = ["im/a.png,cat,007", "im/b é.png,dog,7", "im/c.png,cat,8"]

@@ -7,7 +7,8 @@ from scanfit import ranks
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
 from scanfit.dataset.study import Study
-from scanfit.io.readers import read_image, read_mask
+from scanfit.io.annotations import read_annotations
+from scanfit.io.readers import read_image
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.model import Model
 from scanfit.nets.classifier import two_columns
@@ -38,8 +39,10 @@ def assess(
     """Masks are scored on each scan's own grid."""
     if model.target.kind != "mask":
         if trainer:
-            return model.outcomes(model_logits(trainer, model, rows), study.truth[rows])
-        return model.outcomes(model.logits([store.arrays[r][0] for r in rows]), study.truth[rows])
+            logits = model_logits(trainer, model, rows)
+        else:
+            logits = model.logits([store.arrays[row][0] for row in rows])
+        return model.outcomes(logits, study.truth[rows], study.known[rows])
     own, scores = ranks.own_share(rows.tolist()), []
     with bar("scoring masks") as show:
         for row in own:
@@ -64,5 +67,4 @@ def _full_mask(study: Study, row: int) -> np.ndarray:
     survey, case = study.survey, study.survey.cases[row]
     if list(survey.mask(row).shape) == survey.store.facts[row]["shape"]:
         return survey.mask(row)
-    assert case.mask is not None
-    return read_mask(case.mask, read_image(case.image))
+    return read_annotations(case.annotations, read_image(case.image)).values

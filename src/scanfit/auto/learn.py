@@ -12,8 +12,9 @@ from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock, TooShort
 from scanfit.dataset.study import Study
 from scanfit.engine.probe import fit_probe
+from scanfit.model.decision import Decision
 from scanfit.model.member import Member
-from scanfit.model.model import Decision, Model
+from scanfit.model.model import Model
 from scanfit.model.novelty import fit_novelty
 from scanfit.progress import say, warn
 from scanfit.stats.calibration import blend, calibrate

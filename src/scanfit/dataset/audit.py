@@ -6,26 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from scanfit.dataset.leaks import leak_findings
 from scanfit.dataset.splits import EXCLUDED, UNUSED
 from scanfit.dataset.study import Study
 from scanfit.dataset.subgroups import binned, subgroups
-from scanfit.errors import listed
+from scanfit.io.findings import Finding
 from scanfit.io.scan import sides
 
 _SPLITS = ("train", "val", "test", EXCLUDED, UNUSED)
 _FEW_CASES = 5
-
-
-@dataclass(frozen=True)
-class Finding:
-    """`text` names no file, so that a page may show it; `files` does."""
-
-    kind: str
-    text: str
-    files: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return self.text + listed(self.files, 50 if self.kind == "unusable" else 4)
 
 
 @dataclass(frozen=True)
@@ -57,7 +46,12 @@ class Audit:
 
 def audit(study: Study) -> Audit:
     task = study.target.describe() if study.target else "no labels"
-    findings = [*_copies(study), *_leaks(study), *_rare_classes(study), *_shortcuts(study)]
+    findings = [
+        *study.survey.findings(),
+        *leak_findings(study),
+        *_rare_classes(study),
+        *_shortcuts(study),
+    ]
     return Audit(task, _counts(study), _facts(study), findings)
 
 
@@ -110,58 +104,6 @@ def _facts(study: Study) -> dict[str, str]:
     else:
         facts["Splits"] = f"{' and '.join(given)} as given, the rest {made}" if given else made
     return facts
-
-
-def _names(study: Study, rows: Iterable[int]) -> list[str]:
-    cases = [study.survey.cases[row] for row in rows]
-    return [
-        f"{c.split} {c.image.name}".strip() if c.image.array is not None else c.image.name
-        for c in cases
-    ]
-
-
-def _copies(study: Study) -> list[Finding]:
-    findings = []
-    sets: dict[int, list[int]] = {}
-    for row in np.flatnonzero(np.bincount(study.copies)[study.copies] > 1).tolist():
-        sets.setdefault(study.copies[row], []).append(row)
-    if sets:
-        text = (
-            f"{sum(map(len, sets.values()))} images are duplicates or near-duplicates, in "
-            f"{len(sets)} sets. Where scanfit makes a split, each set stays on one side."
-        )
-        files = tuple(" = ".join(_names(study, rows)) for rows in sets.values())
-        findings.append(Finding("duplicates", text, files))
-    if study.contradictory:
-        text = (
-            f"{len(study.contradictory)} pictures appear with different labels. "
-            "They are excluded unless they came with a split."
-        )
-        files = tuple(" = ".join(_names(study, rows)) for rows in study.contradictory)
-        findings.append(Finding("contradictory labels", text, files))
-    return findings
-
-
-def _leaks(study: Study) -> list[Finding]:
-    findings = []
-    pairs = set(zip(study.survey.patients.tolist(), study.dealer.sites, strict=True))
-    if shared := sum(count > 1 for count in Counter(patient for patient, _ in pairs).values()):
-        text = (
-            f"{shared} patient ids appear at several sites, and each counts as one person. "
-            "If they are different people, put the site's name in front of the id."
-        )
-        findings.append(Finding("shared patients", text))
-    test, val = study.splits.rows("test"), study.splits.rows("val")
-    if len(leaks := test[study.leaking[test]]):
-        text = (
-            f"{len(leaks)} of {len(test)} test images leak: the same patient or picture is in the "
-            "data that the model learns from. The headline figures leave them out."
-        )
-        findings.append(Finding("leak", text, tuple(_names(study, leaks))))
-    if len(leaks := val[np.isin(study.groups[val], study.groups[study.splits.rows("train")])]):
-        text = f"{len(leaks)} of {len(val)} validation images repeat a training patient or picture."
-        findings.append(Finding("leak", text, tuple(_names(study, leaks))))
-    return findings
 
 
 def _rare_classes(study: Study) -> list[Finding]:

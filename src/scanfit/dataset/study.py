@@ -44,6 +44,13 @@ class Study:
     def truth(self) -> np.ndarray:
         return self.dealer.truth
 
+    @cached_property
+    def known(self) -> np.ndarray:
+        """As `truth`, and false where a finding wasn't recorded for a case."""
+        if self.target is None or not self.truth.size:
+            return np.ones_like(self.truth)
+        return self.target.known(self.survey.cases)
+
     @property
     def groups(self) -> np.ndarray:
         return self.dealer.groups

@@ -10,11 +10,16 @@ from typing import Any
 import numpy as np
 
 from scanfit.clock import Clock
-from scanfit.dataset.target import Target, class_target, mask_target
+from scanfit.dataset.classes import class_target
+from scanfit.dataset.patients import header_ids, patient_ids
+from scanfit.dataset.structures import mask_target
+from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError, listed
+from scanfit.io.annotations import read_annotations
+from scanfit.io.findings import Finding
 from scanfit.io.geometry import resize, resize_nearest
 from scanfit.io.manifest import Case, Manifest
-from scanfit.io.readers import read_image, read_mask, stored_in
+from scanfit.io.readers import read_image, stored_in
 from scanfit.io.scan import Scan, Source
 from scanfit.store import Item, Store, fingerprint, stamp
 
@@ -55,9 +60,7 @@ class Survey:
 
     @cached_property
     def patient_ids(self) -> list[str]:
-        """A token for the table's or the name's patient, else the DICOM header's, else nothing."""
-        headers = self.fact("patient")
-        return [_token(c.patient) or header for c, header in zip(self.cases, headers, strict=True)]
+        return patient_ids(self.cases, self.fact("ids"))
 
     @cached_property
     def patients(self) -> np.ndarray:
@@ -97,6 +100,19 @@ class Survey:
         labelled = all(case.labels is not None for case in self.cases)
         return class_target(self.manifest, positive) if labelled else None
 
+    def matched_to(self, target: Target) -> "Survey":
+        """The survey whose masks have the values of a trained model's structures."""
+        if self.manifest.has_masks and (unknown := self.mask_values() - set(target.values)):
+            raise ScanfitError(
+                f"The masks hold the values {sorted(unknown)}, but the model knows "
+                f"{list(target.values)}. Use the same values as in training."
+            )
+        return self
+
+    def findings(self) -> list[Finding]:
+        """What reading the files had to decide."""
+        return []
+
     def mask_values(self) -> set[int]:
         return {value for values in self.fact("values") for value in values}
 
@@ -115,7 +131,11 @@ def survey(manifest: Manifest, limit: int, clock: Clock) -> Survey:
         return _digest(source)
 
     keys = [
-        fingerprint(limit, key(case.image, case.split), key(case.mask, case.split))
+        fingerprint(
+            limit,
+            key(case.image, case.split),
+            [key(a.source, case.split) for a in case.annotations],
+        )
         for case in manifest.cases
     ]
     store = Store(keys, lambda row: _decode(manifest.cases[row], limit), "reading", clock)
@@ -143,7 +163,7 @@ def thumbnail(scan: Scan) -> np.ndarray:
 def _decode(case: Case, limit: int) -> Item:
     try:
         scan = read_image(case.image)
-        mask = read_mask(case.mask, scan) if case.mask else None
+        mask = read_annotations(case.annotations, scan).values if case.annotations else None
     except ScanfitError as error:
         return [], {"problem": str(error)}
     small = shrunk(scan, limit)
@@ -159,7 +179,7 @@ def _decode(case: Case, limit: int) -> Item:
         "low": low,
         "modality": scan.modality,
         "view": scan.view,
-        "patient": _token(scan.patient),
+        "ids": header_ids(scan),
         "digest": _digest(case.image),
     }
     arrays = [small.pixels, thumbnail(small)]
@@ -167,11 +187,6 @@ def _decode(case: Case, limit: int) -> Item:
         arrays.append(resize_nearest(mask, small.shape))
         facts["values"] = np.unique(mask[mask > 0]).tolist()
     return arrays, facts
-
-
-def _token(patient: str) -> str:
-    """An id with five digits or more is marked. A shorter one recurs at any other hospital."""
-    return patient and "#" * (sum(map(str.isdigit, patient)) >= 5) + fingerprint(patient)[:15]
 
 
 def _digest(source: Source) -> str:

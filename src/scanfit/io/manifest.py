@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from scanfit.io.annotations.labelmap import Annotation
 from scanfit.io.scan import Source
 
 _SPLITS = {
@@ -15,14 +16,22 @@ _SPLITS = {
 
 @dataclass(slots=True)
 class Case:
-    """`labels` is None without labels, and empty for a multi-label case with no finding."""
+    """`labels` is None without labels, and empty for a multi-label case with no finding.
+
+    `unknown` are the findings that the case neither has nor lacks. `declared` gives the mask values
+    of each structure that its site names; they may overlap, and `ignore` is nnU-Net's label of that
+    name. Cases with one `fold` came in one fold folder, and stay together.
+    """
 
     image: Source
     labels: tuple[str, ...] | None = None
-    mask: Source | None = None
+    unknown: tuple[str, ...] = ()
+    annotations: tuple[Annotation, ...] = ()
+    declared: dict[str, tuple[int, ...]] = field(default_factory=dict)
     patient: str = ""
     site: str = ""
     split: str = ""
+    fold: str = ""
     columns: dict[str, str] = field(default_factory=dict)
 
 
@@ -30,20 +39,19 @@ class Case:
 class Manifest:
     """The cases, and what their layout says about them.
 
-    `classes` is a known set's own order, and `kind` its own task. `structures` gives each named
-    structure's mask values; they may overlap. `modalities` has one entry per channel.
+    `classes` is a known set's own order, and `kind` its own task. `modalities` has one entry per
+    channel.
     """
 
     cases: list[Case]
     classes: tuple[str, ...] = ()
     kind: str = ""
-    structures: dict[str, tuple[int, ...]] = field(default_factory=dict)
     modalities: tuple[str, ...] = ()
     medmnist: str = ""
 
     @property
     def has_masks(self) -> bool:
-        return self.cases[0].mask is not None
+        return bool(self.cases[0].annotations)
 
 
 class LabelColumn(NamedTuple):
@@ -65,3 +73,8 @@ def natural(text: str) -> list[tuple[float, str]]:
         return [(float(text), "")]
     pairs = re.findall(r"(\d+)|(\D+)", text.casefold())
     return [(float(digits) if digits else float("inf"), word) for digits, word in pairs]
+
+
+def label_key(label: str) -> str:
+    """One key for `Normal` and `normal `, and for `1` and `1.0`."""
+    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", " ".join(label.replace("\0", " ").split()).casefold())

@@ -14,7 +14,7 @@ MAX_VOXELS = 2**30
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """Files (the channels of one scan, or the slices of a DICOM series), or an array.
+    """One file, the slices of a DICOM `series`, `channels` with all their files, or an array.
 
     A row of an array file has both: the file, which identifies it, and its mapped pixels.
     """
@@ -23,10 +23,19 @@ class Source:
     files: tuple[str, ...] = ()
     series: bool = False
     array: np.ndarray | None = field(default=None, compare=False, repr=False)
+    channels: tuple["Source", ...] = ()
 
     @classmethod
     def file(cls, path: Path | str) -> "Source":
         return cls(str(path), (str(path),))
+
+    @classmethod
+    def joined(cls, channels: "list[Source]") -> "Source":
+        """One scan from its channels. It has the name of the first."""
+        if len(channels) == 1:
+            return channels[0]
+        files = tuple(file for channel in channels for file in channel.files)
+        return cls(channels[0].name, files, channels=tuple(channels))
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Scan:
     grid: Grid | None = None
     modality: str = ""
     patient: str = ""
+    study: str = ""
     view: str = ""
 
     @property

@@ -19,8 +19,9 @@ from scanfit.dataset.target import Target
 from scanfit.device import Device
 from scanfit.errors import ScanfitError
 from scanfit.files import atomic, read_json, write_json
+from scanfit.model.decision import Decision
 from scanfit.model.member import Member
-from scanfit.model.model import Decision, Model
+from scanfit.model.model import Model
 from scanfit.model.novelty import Novelty
 from scanfit.nets.build import ready_for
 from scanfit.nets.spec import NetSpec

@@ -16,6 +16,7 @@ from scanfit.device import Device, pick_device
 from scanfit.io.geometry import on_grid, resize
 from scanfit.io.layouts import find_inputs, gather
 from scanfit.io.scan import Scan, Source
+from scanfit.model.decision import Decision
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.novelty import Novelty
 from scanfit.pipeline.feed import unit
@@ -27,22 +28,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PIXELS_AT_ONCE = 24_000_000
-
-
-@dataclass(frozen=True)
-class Decision:
-    """Calibrated logits are `logits * scale + bias`.
-
-    `thresholds` has the positive class's, or one per label, or none for the arg max. `cases` and
-    `positives` count the held-out cases that chose them.
-    """
-
-    scale: tuple[float, ...] = (1.0,)
-    bias: tuple[float, ...] = (0.0,)
-    rule: str = "youden"
-    thresholds: tuple[float, ...] = ()
-    cases: int = 0
-    positives: tuple[int, ...] = ()
 
 
 @dataclass
@@ -100,35 +85,22 @@ class Model:
         ]
         return np.sum(each, axis=0)
 
-    def outcomes(self, logits: np.ndarray, truth: np.ndarray | None = None) -> ClassOutcomes:
-        target, decision = self.target, self.decision
-        scaled = torch.from_numpy(logits.astype(float) * decision.scale + decision.bias)
-        chances = (scaled.sigmoid() if target.kind == "multilabel" else scaled.softmax(1)).numpy()
-        said = self.decide(torch.from_numpy(chances)).numpy()
-        truth = np.zeros_like(said) if truth is None else truth
-        return ClassOutcomes(target.kind, target.classes, target.positive, truth, chances, said)
+    def outcomes(
+        self, logits: np.ndarray, truth: np.ndarray | None = None, known: np.ndarray | None = None
+    ) -> ClassOutcomes:
+        return self.decision.outcomes(self.target, logits, truth, known)
 
     def decide(self, chances: torch.Tensor) -> torch.Tensor:
-        """Cases × classes, true for what is predicted."""
-        columns, thresholds = torch.arange(chances.shape[1]), self.decision.thresholds
-        if not thresholds:
-            return columns == chances.argmax(dim=1, keepdim=True)
-        cuts = torch.tensor(thresholds, dtype=chances.dtype)
-        if self.target.kind == "multilabel":
-            return chances >= cuts
-        return (chances[:, self.target.positive, None] >= cuts) == (columns == self.target.positive)
+        return self.decision.decide(self.target, chances)
 
     def table(self, names: list[str], outcomes: ClassOutcomes) -> "pd.DataFrame":
         """Decision, probabilities and thresholds, each in columns of its own."""
         import pandas as pd
 
-        classes, thresholds = self.target.classes, self.decision.thresholds
         columns: dict[str, Any] = {"image": names, "prediction": self.named(outcomes.decisions)}
-        columns |= {f"p_{name}": outcomes.probabilities[:, at] for at, name in enumerate(classes)}
-        titles = (
-            ["threshold"] if self.target.kind == "binary" else [f"threshold_{c}" for c in classes]
-        )
-        return pd.DataFrame(columns | dict(zip(titles, thresholds, strict=False)))
+        chances = zip(self.target.classes, outcomes.probabilities.T, strict=True)
+        columns |= {f"p_{name}": column for name, column in chances}
+        return pd.DataFrame(columns | self.decision.columns(self.target))
 
     def named(self, flags: np.ndarray) -> list[str]:
         classes = np.array(self.target.classes)

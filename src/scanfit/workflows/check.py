@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Unpack
 
 from scanfit.clock import Clock
-from scanfit.dataset.audit import Audit, Finding, audit
+from scanfit.dataset.audit import Audit, audit
 from scanfit.dataset.study import make_study
 from scanfit.dataset.survey import DEFAULT_LIMIT, survey
+from scanfit.io.findings import Finding
 from scanfit.io.layouts import Data, NoLabels, find, gather
 from scanfit.recipe.options import CheckOptions, parse_options
 

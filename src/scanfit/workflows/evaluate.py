@@ -54,12 +54,7 @@ def evaluate(
         raise ScanfitError(
             f"{run} predicts {wanted}, and the data has none. Give data with {wanted}."
         )
-    surveyed = survey(manifest, model.preprocessing.limit, clock).require_sound()
-    if manifest.has_masks and (unknown := surveyed.mask_values() - set(target.values)):
-        raise ScanfitError(
-            f"The masks hold the values {sorted(unknown)}, but the model knows "
-            f"{list(target.values)}. Use the same values as in training."
-        )
+    surveyed = survey(manifest, model.preprocessing.limit, clock).require_sound().matched_to(target)
 
     study = make_study(surveyed, target, memory=stored.memory(), all_test=True)
     found, rows = audit(study), study.splits.rows("test")

@@ -17,6 +17,7 @@ import numpy as np
 from scanfit.clock import Clock
 from scanfit.errors import ScanfitError
 from scanfit.files import atomic, cache_folder
+from scanfit.io.annotations.labelmap import Annotation
 from scanfit.io.manifest import Case, Manifest
 from scanfit.io.scan import Source
 from scanfit.progress import say
@@ -138,7 +139,7 @@ def _manifest(
             if labels is None:
                 continue
             if labels.ndim > 2:
-                case.mask = Source(str(row), files, array=labels[row][None])
+                case.annotations = (Annotation(Source(str(row), files, array=labels[row][None])),)
             elif labels[row].size > 1:
                 manifest.kind = "multilabel"
                 manifest.classes = manifest.classes or tuple(map(str, range(labels.shape[1])))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from scanfit.errors import ScanfitError, listed
 from scanfit.files import read_json
+from scanfit.io.annotations.labelmap import Annotation
 from scanfit.io.layouts.walk import files_under, grouped
 from scanfit.io.manifest import Case, Manifest, split_named
 from scanfit.io.scan import Source
@@ -33,8 +34,7 @@ def from_masks(root: Path, labelled: bool) -> Manifest | None:
         return None
     own_test = any(masks and split == "test" for _, masks, split in pairs)
     manifest = Manifest([])
-    if described:
-        _describe(manifest, root / "dataset.json")
+    declared = _describe(manifest, root / "dataset.json") if described else {}
     for images, masks, split in pairs:
         split = (split or "train") if own_test else (split if masks else "")
         cases = []
@@ -44,6 +44,8 @@ def from_masks(root: Path, labelled: bool) -> Manifest | None:
         if labelled and masks:
             _pair(cases, images, masks)
         manifest.cases += cases if masks or not labelled else []
+    for case in manifest.cases:
+        case.declared = declared
     return manifest
 
 
@@ -62,8 +64,9 @@ def _pair(cases: list[Case], images: Path, masks: Path) -> None:
         name = stem(case.image, images)
         bare = _ENDING.sub("", name)
         candidates = (name, short.get(name), bare, short.get(bare))
-        case.mask = next((unused.pop(n) for n in candidates if n and n in unused), None)
-        if case.mask is None:
+        if mask := next((unused.pop(n) for n in candidates if n and n in unused), None):
+            case.annotations = (Annotation(mask),)
+        else:
             problems.append(f"{case.image.name}: no mask of that name in {masks}")
     problems += [f"{mask.name}: no image of that name in {images}" for mask in unused.values()]
     if problems:
@@ -72,8 +75,9 @@ def _pair(cases: list[Case], images: Path, masks: Path) -> None:
         )
 
 
-def _describe(manifest: Manifest, file: Path) -> None:
+def _describe(manifest: Manifest, file: Path) -> dict[str, tuple[int, ...]]:
     """The Decathlon maps values to names; nnU-Net maps names to a value, or to a region's."""
+    declared = {}
     try:
         description = read_json(file)
         for key, entry in description.get("labels", {}).items():
@@ -82,12 +86,9 @@ def _describe(manifest: Manifest, file: Path) -> None:
             )
             values = tuple(map(int, values if isinstance(values, list) else [values]))
             if values != (0,):
-                manifest.structures[name] = values
+                declared[name] = values
         channels = description.get("channel_names") or description.get("modality") or {}
         manifest.modalities = tuple(channels[key].lower() for key in sorted(channels, key=int))
     except (ValueError, TypeError, AttributeError) as error:
         raise ScanfitError(f"{file} is not a valid dataset.json: {error}") from error
-    if "ignore" in manifest.structures:
-        raise ScanfitError(
-            f"{file} has an `ignore` label. scanfit needs fully labelled masks: remove those cases."
-        )
+    return declared

@@ -10,11 +10,11 @@ from typing import Any
 
 import pandas as pd
 
-from scanfit.dataset.target import label_key
 from scanfit.errors import ScanfitError, listed
 from scanfit.files import unguarded
+from scanfit.io.annotations.labelmap import Annotation
 from scanfit.io.layouts.walk import files_under, grouped
-from scanfit.io.manifest import Case, LabelColumn, Manifest, split_named
+from scanfit.io.manifest import Case, LabelColumn, Manifest, label_key, split_named
 from scanfit.io.scan import Source
 
 #: Spellings of each role's header, best first, without case, spaces or punctuation.
@@ -191,7 +191,7 @@ def _case(cells: dict[str, str], folder: Path) -> Case:
     if cells.get("split") and not case.split:
         raise ScanfitError(f"the split is `{cells['split']}`, not train, val or test")
     if "mask" in cells:
-        case.mask = _source(cells["mask"], folder)
+        case.annotations = (Annotation(_source(cells["mask"], folder)),)
     if "label" in cells:
         case.labels = tuple(filter(None, map(str.strip, unguarded(cells["label"]).split("|"))))
     return case
@@ -216,4 +216,4 @@ def _is_yes(title: str, cell: str) -> bool:
 
 
 def _answer(case: Case) -> object:
-    return case.mask, set(map(label_key, case.labels or ()))
+    return case.annotations, set(map(label_key, case.labels or ()))

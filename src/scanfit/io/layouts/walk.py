@@ -72,7 +72,7 @@ def grouped(
         channels = min(*counts, _MOST_CHANNELS)
     for members in numbered.values():
         if channels and sorted(members) == list(range(channels)):
-            sources.append(Source(members[0], tuple(members[n] for n in range(channels))))
+            sources.append(Source.joined([Source.file(members[n]) for n in range(channels)]))
         else:
             sources += map(Source.file, members.values())
     position = {file: index for index, file in enumerate(files)}

@@ -19,34 +19,13 @@ DICOM = (".dcm", ".dicom", ".ima")
 
 def read_image(source: Source) -> Scan:
     """Raises a `ScanfitError` that names the file unless it holds a usable image."""
-    scan = _read(source, labels=False)
+    scan = read_scan(source, labels=False)
     pixels = scan.pixels
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise ScanfitError(f"{source.name}: holds NaN or infinite values")
     if source.array is None and pixels.min() == pixels.max():
         raise ScanfitError(f"{source.name}: every pixel is {pixels.flat[0]}")
     return scan
-
-
-def read_mask(source: Source, image: Scan) -> np.ndarray:
-    """The label values, in the orientation of `image`, whose grid they must share."""
-    scan = _read(source, labels=True)
-    if len(scan.pixels) > 1:
-        raise ScanfitError(
-            f"{source.name}: a mask with {len(scan.pixels)} channels or colours; "
-            "save it with one whole number per pixel"
-        )
-    if not same_grid(image, scan):
-        raise ScanfitError(
-            f"{source.name}: the mask has {describe_grid(scan)}, but its image has "
-            f"{describe_grid(image)}; resample the mask onto the image"
-        )
-    mask = scan.pixels[0]
-    if mask.dtype.kind == "f" and not np.abs(mask - mask.round()).max() < 1e-2:
-        raise ScanfitError(f"{source.name}: the mask holds values that are not whole numbers")
-    if mask.min() < -0.5 or mask.max() > 65535:
-        raise ScanfitError(f"{source.name}: mask values must lie between 0 and 65535")
-    return mask.round().astype(np.uint8 if mask.max() < 255.5 else np.uint16)
 
 
 def stored_in(source: Source) -> list[str]:
@@ -59,16 +38,18 @@ def stored_in(source: Source) -> list[str]:
     return files
 
 
-def _read(source: Source, *, labels: bool) -> Scan:
+def read_scan(source: Source, *, labels: bool = False) -> Scan:
     try:
         if source.array is not None:
             scan = Scan(source.array)
+        elif source.channels:
+            scan = _joined([read_scan(channel, labels=labels) for channel in source.channels])
         elif source.series:
             from scanfit.io.readers.dicom import read_series
 
             scan = read_series(source.files)
         else:
-            scan = _joined([_read_file(file, labels) for file in source.files])
+            scan = _read_file(source.files[0], labels)
     except MemoryError:
         raise
     except Exception as error:  # the decoders share no base class for a damaged file

@@ -12,7 +12,6 @@ from scanfit.io.geometry import LPS_TO_RAS, oriented
 from scanfit.io.scan import Scan, check_size
 
 _AXIAL = (1, 0, 0, 0, 1, 0)
-_PLACEHOLDERS = {"", "anon", "anonymous", "anonymized", "anonymised", "unknown", "none", "removed"}
 
 
 def read_dicom(file: str) -> Scan:
@@ -121,9 +120,6 @@ def _lookup(header: Any, keyword: str, frame: int = 0) -> Any:
 
 
 def _described(scan: Scan, header: Any) -> Scan:
-    """Anonymisers give everyone one patient id; the study then still ties a visit's images."""
-    patient = str(header.get("PatientID") or "").strip()
-    if patient.lower() in _PLACEHOLDERS:
-        patient = str(header.get("StudyInstanceUID") or "")
-    modality, view = (str(header.get(key) or "") for key in ("Modality", "ViewPosition"))
-    return replace(scan, modality=modality.lower(), patient=patient, view=view)
+    keys = "Modality", "PatientID", "StudyInstanceUID", "ViewPosition"
+    modality, patient, study, view = (str(header.get(key) or "").strip() for key in keys)
+    return replace(scan, modality=modality.lower(), patient=patient, study=study, view=view)
