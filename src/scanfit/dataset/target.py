@@ -19,7 +19,8 @@ class Target:
     """`groups` gives the data's labels behind each class, where `--positive` merged some.
 
     For masks, `values` are the user's mask values with the background first, and `structures`
-    gives the values behind each class. Structures may overlap.
+    gives the values behind each class. Structures may overlap. `colours` gives each value's
+    `#rrggbb`, where the user's masks were colour or palette pictures.
     """
 
     kind: Kind
@@ -28,6 +29,7 @@ class Target:
     groups: tuple[tuple[str, ...], ...] = ()
     values: tuple[int, ...] = ()
     structures: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    colours: dict[int, str] = field(default_factory=dict)
 
     @property
     def outputs(self) -> int:
