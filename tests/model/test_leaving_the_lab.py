@@ -1,7 +1,10 @@
 """Export and saliency, for scratch, tuned, frozen and combined models."""
 
+import re
+
 import made
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -32,8 +35,13 @@ def on_the_lesion(maps):
 
 def test_export_names_no_file(run, tmp_path):
     assert_exports(run, tmp_path / "m.onnx")
-    for file in tmp_path.iterdir():
-        assert not any(word in file.read_bytes() for word in (b".png", b".py", b"pictures"))
+    graph = onnx.load(tmp_path / "m.onnx")
+    for weights in graph.graph.initializer:
+        weights.ClearField("raw_data")  # numbers can spell any short word by chance
+    assert "Conv" in str(graph) and "lesion" in str(graph)
+    for text in (str(graph), (tmp_path / "m.card.md").read_text()):
+        assert not any(word in text for word in (".png", ".py", str(run.folder.parent)))
+        assert not re.search(r"pictures\d", text)
 
 
 def test_auto_exports_and_explains_its_combined_model(pictures, tmp_path, monkeypatch):
