@@ -1,4 +1,4 @@
-"""The data of the stored runs in `kinds-2`. Each function gives DATA and a few inputs to predict.
+"""The data of the stored runs in `model/kinds-2`. Each function gives DATA and inputs to predict.
 
 The runs' `expected` files hold what scanfit predicted for those inputs, so they must not change.
 """
