@@ -4,13 +4,16 @@ from pathlib import Path
 import made
 import nibabel
 import numpy as np
+import pytest
 import SimpleITK as sitk
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from scanfit.io.geometry import resize
-from scanfit.io.scan import Source
+from scanfit import ScanfitError
+from scanfit.io.geometry import onto, oriented, resize
+from scanfit.io.scan import Scan, Source
 from scanfit.io.writers import write_mask
 
 ANATOMY = np.random.default_rng(0).integers(0, 200, (4, 5, 6)).astype(np.uint8)
@@ -61,3 +64,67 @@ def test_enlarging_a_volume_is_trilinear():
     volume = torch.from_numpy(ANATOMY).float()[None, None]
     expected = torch.nn.functional.interpolate(volume, (9, 7, 12), mode="trilinear")[0]
     np.testing.assert_allclose(resize(ANATOMY[None], (9, 7, 12)), expected, atol=1e-3)
+
+
+PLACE = nibabel.affines.from_matvec(np.diag([-1.0, 1, 1]), [2, -3, -1])
+IMAGE = oriented(ANATOMY[None], PLACE)
+
+
+def scan_of(image):
+    return oriented(np.asarray(image.dataobj)[None], image.affine)
+
+
+@given(
+    order=st.permutations([0, 1, 2]),
+    signs=st.tuples(*[st.sampled_from([-1, 1])] * 3),
+    box=st.sampled_from([np.s_[:, :, :], np.s_[1:3, 2:, :4], np.s_[:, :, 2:3], np.s_[1:2, :, :]]),
+)
+def test_a_cropped_and_turned_mask_returns_to_its_place(order, signs, box):
+    part = nibabel.Nifti1Image(ANATOMY, PLACE).slicer[box]
+    expected = np.zeros_like(ANATOMY)
+    expected[box] = ANATOMY[box]
+    mask = scan_of(part.as_reoriented(np.column_stack([order, signs])))
+    np.testing.assert_array_equal(onto(mask, IMAGE)[0], expected[::-1])
+
+
+def moved(*voxels):
+    return PLACE @ nibabel.affines.from_matvec(np.eye(3), voxels)
+
+
+def test_a_padded_mask_is_cut():
+    mask = oriented(np.pad(ANATOMY, 5)[None], moved(-5, -5, -5))
+    np.testing.assert_array_equal(onto(mask, IMAGE), IMAGE.pixels)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        oriented(ANATOMY[None], moved(1, 0, 0)),
+        oriented(ANATOMY[None, :2], moved(0.5, 0, 0)),
+        oriented(ANATOMY[None, :3], moved(3, 0, 0)),
+        oriented(ANATOMY[None, :2], PLACE @ np.diag([2, 1, 1, 1])),
+        oriented(ANATOMY[None, :2, :2, :2], np.eye(4)),
+        oriented(ANATOMY[None], moved(3, 0, 0) @ np.diag([-1, 1, 1, 1]), guessed=True),
+        Scan(ANATOMY[None]),
+    ],
+    ids=["shifted", "between", "outside", "coarser", "identity", "no orientation", "array"],
+)
+def test_a_mask_on_another_grid_or_on_none_is_refused(mask):
+    with pytest.raises(ScanfitError, match=r"the mask has .* its image has 4×5×6 voxels"):
+        onto(mask, IMAGE)
+
+
+def test_a_volume_without_a_place_takes_a_mask_voxel_for_voxel():
+    mask = oriented(ANATOMY.T[None], np.diag([-1.0, -1, 1, 1]))
+    np.testing.assert_array_equal(onto(mask, Scan(ANATOMY[None]))[0], ANATOMY)
+
+
+def test_a_palette_holds_the_colours_and_the_indices_are_the_values(tmp_path):
+    mask = ANATOMY[0] % 3 * 2
+    write_mask(
+        tmp_path / "m.png", mask, Source("a"), Scan(mask[None]), {2: "#ff0000", 4: "#0000ff"}
+    )
+    picture = Image.open(tmp_path / "m.png")
+    np.testing.assert_array_equal(picture, mask)
+    shown = np.array([[0, 0, 0], [255, 0, 0], [0, 0, 255]])[mask // 2]
+    np.testing.assert_array_equal(picture.convert("RGB"), shown)

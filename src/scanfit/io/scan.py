@@ -40,10 +40,16 @@ class Source:
 
 @dataclass(frozen=True)
 class Grid:
-    """A volume's voxels in the file's own axis order, and their place in RAS millimetres."""
+    """A volume's voxels in the file's own axis order, and their place in RAS millimetres.
+
+    `guessed` says that the header gives no orientation. `slices` is set for a series that was
+    resampled to even spacing: the index along the third axis at which each stored slice lies.
+    """
 
     shape: tuple[int, ...]
     affine: np.ndarray
+    guessed: bool = False
+    slices: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,10 @@ class Scan:
     """`pixels` is channels × rows × columns, or channels × right × anterior × superior.
 
     `spacing` follows those axes, in millimetres, and is None where the file has none.
+
+    A 2D DICOM image has no `grid`, as its mask is a picture. Its place is in `plane`, and
+    `directions` has the sides of the patient to which its rows and its columns run, such as `LF`.
+    `exif` is the EXIF orientation by which a picture was turned, or 1.
     """
 
     pixels: np.ndarray
@@ -60,6 +70,9 @@ class Scan:
     patient: str = ""
     study: str = ""
     view: str = ""
+    plane: Grid | None = None
+    directions: str = ""
+    exif: int = 1
 
     @property
     def shape(self) -> tuple[int, ...]:

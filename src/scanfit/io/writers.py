@@ -5,17 +5,17 @@ import re
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageColor
 
 from scanfit.errors import ScanfitError, listed
 from scanfit.files import atomic
 from scanfit.io.geometry import on_grid
-from scanfit.io.readers import DICOM, ITK, NIFTI, PICTURES
+from scanfit.io.readers import NIFTI, NUMPY, SUFFIXES, TIFF
 from scanfit.io.scan import Scan, Source
 
-_KEPT = (*NIFTI, ".nrrd", ".mha", ".png", ".tif", ".tiff")
-_SUFFIX = re.compile(f"(?i)({'|'.join(map(re.escape, NIFTI + ITK + PICTURES + DICOM))})$")
-_SELF_CONTAINED = {".nhdr": ".nrrd", ".mhd": ".mha"}
+_KEPT = (".nii", ".nii.gz", ".nrrd", ".mha", ".png", *TIFF, *NUMPY)
+_SUFFIX = re.compile(f"(?i)({'|'.join(map(re.escape, SUFFIXES))})$")
+_SELF_CONTAINED = dict.fromkeys(NIFTI, ".nii.gz") | {".nhdr": ".nrrd", ".mhd": ".mha"}
 
 
 def split_suffix(name: str) -> tuple[str, str]:
@@ -49,17 +49,25 @@ def mask_path(folder: Path, name: Path, source: Source, dims: int) -> Path:
         suffix = ".npy"
     elif suffix.lower() not in _KEPT:
         suffix = _SELF_CONTAINED.get(suffix.lower(), ".png" if dims == 2 else ".nii.gz")
-    if len(source.files) > 1 and not source.series:
+    if source.channels:
         stem = re.sub(r"_0000$", "", stem)
     return folder / name.with_name(stem + suffix)
 
 
-def write_mask(path: Path, mask: np.ndarray, source: Source, scan: Scan) -> None:
-    """`mask` is in the orientation of `scan`, which was read from `source`."""
+def write_mask(
+    path: Path, mask: np.ndarray, source: Source, scan: Scan, colours: dict[int, str] | None = None
+) -> None:
+    """`mask` is in the orientation of `scan`, which was read from `source`.
+
+    With `colours`, which gives `#rrggbb` for each value, a 2D picture gets a palette.
+    """
     name = path.name.lower()
     with atomic(path) as temporary:
         if name.endswith(".npy"):
-            np.save(temporary, mask)
+            with temporary.open("wb") as file:
+                np.save(file, mask)
+        elif scan.grid is None and colours and mask.ndim == 2 and max(mask.max(), *colours) < 256:
+            _with_palette(mask, colours).save(temporary)
         elif scan.grid is None:
             first, *pages = map(Image.fromarray, np.moveaxis(np.atleast_3d(mask), -1, 0))
             first.save(temporary, append_images=pages)
@@ -72,3 +80,11 @@ def write_mask(path: Path, mask: np.ndarray, source: Source, scan: Scan) -> None
             from scanfit.io.readers.itk import write_itk
 
             write_itk(temporary, on_grid(mask, scan.grid), source.files[0])
+
+
+def _with_palette(mask: np.ndarray, colours: dict[int, str]) -> Image.Image:
+    """The indices are the mask's values. A value without a colour is shown as that grey."""
+    picture = Image.fromarray(mask.astype(np.uint8))
+    shown = [ImageColor.getrgb(colours[n]) if colours.get(n) else (n, n, n) for n in range(256)]
+    picture.putpalette([part for colour in shown for part in colour])
+    return picture

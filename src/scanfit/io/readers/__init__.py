@@ -1,5 +1,6 @@
 """Decoding: any supported file becomes a `Scan`. Each library is imported on first use."""
 
+import json
 import os
 import re
 from dataclasses import replace
@@ -9,33 +10,66 @@ import numpy as np
 
 from scanfit.errors import ScanfitError
 from scanfit.io.geometry import describe_grid, same_grid
-from scanfit.io.scan import Scan, Source
+from scanfit.io.scan import Scan, Source, check_size
 
-PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".pgm", ".jp2")
-NIFTI = (".nii", ".nii.gz")
+TIFF = (".tif", ".tiff")
+PICTURES = (".png", ".jpg", ".jpeg", *TIFF, ".bmp", ".gif", ".webp", ".pgm", ".ppm", ".jp2")
+#: All that nibabel reads: NIfTI, the headers of NIfTI and Analyze pairs, and FreeSurfer's volumes.
+NIFTI = (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".mgz", ".mgh")
 ITK = (".nrrd", ".nhdr", ".mha", ".mhd")
 DICOM = (".dcm", ".dicom", ".ima")
+NUMPY = (".npy",)
+SUFFIXES = PICTURES + NIFTI + ITK + DICOM + NUMPY
 
 
 def read_image(source: Source) -> Scan:
     """Raises a `ScanfitError` that names the file unless it holds a usable image."""
     scan = read_scan(source, labels=False)
     pixels = scan.pixels
-    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
-        raise ScanfitError(f"{source.name}: holds NaN or infinite values")
+    if pixels.dtype.kind == "f" and not (known := np.isfinite(pixels)).all():
+        if not known.reshape(len(known), -1).any(axis=1).all():
+            raise ScanfitError(f"{source.name}: holds only NaN or infinite values")
+        pixels = np.stack(list(map(_filled, pixels, known)))
     if source.array is None and pixels.min() == pixels.max():
         raise ScanfitError(f"{source.name}: every pixel is {pixels.flat[0]}")
-    return scan
+    return replace(scan, pixels=pixels)
+
+
+def _filled(channel: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """NaN is the background, so it gets the darkest value."""
+    low, high = channel[known].min(), channel[known].max()
+    return np.nan_to_num(channel, nan=low, neginf=low, posinf=high)
 
 
 def stored_in(source: Source) -> list[str]:
-    """The source's files, with those in which detached headers keep their voxels."""
-    files = list(source.files)
-    for header in (Path(file) for file in source.files if file.lower().endswith((".mhd", ".nhdr"))):
-        named = re.search(rb"(?:ElementDataFile *=|data ?file:) *(.+)", header.read_bytes())
-        if named and (data := header.parent / os.fsdecode(named[1].strip())).is_file():
-            files.append(str(data))
-    return files
+    """The source's files, each with its `companion`."""
+    companions = dict.fromkeys(filter(None, map(companion, source.files)))
+    return [*source.files, *map(str, companions)]
+
+
+def companion(file: str) -> Path | None:
+    """The file with a detached header's voxels, or nnU-Net's JSON with a TIFF's spacing."""
+    name = file.lower()
+    if name.endswith((".mhd", ".nhdr")):
+        named = re.search(rb"(?:ElementDataFile *=|data ?file:) *(.+)", Path(file).read_bytes())
+        found = [Path(file).parent / os.fsdecode(named[1].strip())] if named else []
+    elif name.endswith((".hdr", ".hdr.gz")):
+        stem = file[: name.rindex(".hdr")]
+        found = [Path(stem + suffix) for suffix in (".img", ".img.gz", ".IMG")]
+    elif name.endswith(TIFF):
+        stem = file[: name.rindex(".")]
+        found = [Path(f"{one}.json") for one in (stem, re.sub(r"_\d{4}$", "", stem))]
+        found = [path for path in found if path.is_file() and _holds_spacing(path)]
+    else:
+        return None
+    return next((path for path in found if path.is_file()), None)
+
+
+def _holds_spacing(path: Path) -> bool:
+    try:
+        return isinstance(json.loads(path.read_bytes())["spacing"], list)
+    except (ValueError, KeyError, TypeError):
+        return False
 
 
 def read_scan(source: Source, *, labels: bool = False) -> Scan:
@@ -80,9 +114,25 @@ def _read_file(file: str, labels: bool) -> Scan:
         from scanfit.io.readers.itk import read_itk
 
         return read_itk(file)
+    if name.endswith(NUMPY):
+        return _read_array(file)
     from scanfit.io.readers.dicom import read_dicom
 
     return read_dicom(file)
+
+
+def _read_array(file: str) -> Scan:
+    """A last or else a first side of at most 4 holds the channels, as does one of four sides."""
+    mapped = np.lib.format.open_memmap(file, mode="r")  # It refuses pickled objects.
+    check_size(mapped.shape)
+    if not 2 <= mapped.ndim <= 4:
+        raise ScanfitError(f"is an array of {mapped.ndim} axes, and an image has 2 to 4")
+    values, first, last = np.array(mapped), mapped.shape[0], mapped.shape[-1]
+    if values.ndim == 2 or (values.ndim == 3 and min(first, last) > 4):
+        return Scan(values[None])
+    if last <= max(first, 4):
+        values = np.moveaxis(values, -1, 0)
+    return Scan(values)
 
 
 def _joined(channels: list[Scan]) -> Scan:
