@@ -8,12 +8,14 @@ from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
 from scanfit.dataset.study import Study
 from scanfit.io.annotations import read_annotations
+from scanfit.io.annotations.labelmap import relabelled
+from scanfit.dataset.structures import IGNORED
 from scanfit.io.readers import read_image
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.model import Model
 from scanfit.nets.classifier import two_columns
 from scanfit.progress import bar
-from scanfit.stats.segmentation import MaskOutcomes, score_mask
+from scanfit.stats.segmentation import METRICS, MaskOutcomes, score_mask
 from scanfit.stats.summary import Outcomes
 from scanfit.store import Store
 
@@ -36,7 +38,7 @@ def model_logits(trainer: Trainer, model: Model, rows: np.ndarray) -> np.ndarray
 def assess(
     model: Model, study: Study, store: Store, rows: np.ndarray, trainer: Trainer | None = None
 ) -> Outcomes:
-    """Masks are scored on each scan's own grid."""
+    """Masks are scored on each scan's own grid, without ignored pixels and unknown structures."""
     if model.target.kind != "mask":
         if trainer:
             logits = model_logits(trainer, model, rows)
@@ -46,12 +48,19 @@ def assess(
     own, scores = ranks.own_share(rows.tolist()), []
     with bar("scoring masks") as show:
         for row in own:
-            truth = _full_mask(study, row)
+            labels, lookup = _full_label_map(study, row), study.survey.structures.lookups[row]
+            truth = relabelled(labels, {old: max(new, 0) for old, new in lookup.items()})
             found = model.mask(store.arrays[row][0], truth.shape)
+            for value in (old for old, new in lookup.items() if new == IGNORED):
+                found[labels == value] = 0
             spacing = study.survey.scan(row).spacing or (1.0,) * truth.ndim
-            structures = model.target.structures.values()
             scores.append(
-                [score_mask(_any_of(truth, v), _any_of(found, v), spacing) for v in structures]
+                [
+                    [np.nan] * len(METRICS)
+                    if name in study.survey.structures.unknown[row]
+                    else score_mask(_any_of(truth, values), _any_of(found, values), spacing)
+                    for name, values in model.target.structures.items()
+                ]
             )
             show(len(scores) / len(own))
     return MaskOutcomes(model.target.classes, np.array(ranks.all_shares(scores)))
@@ -62,9 +71,9 @@ def _any_of(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
     return np.logical_or.reduce([mask == value for value in values])
 
 
-def _full_mask(study: Study, row: int) -> np.ndarray:
+def _full_label_map(study: Study, row: int) -> np.ndarray:
     """The cache holds large 2D masks shrunk."""
     survey, case = study.survey, study.survey.cases[row]
-    if list(survey.mask(row).shape) == survey.store.facts[row]["shape"]:
-        return survey.mask(row)
+    if list(survey.label_map(row).shape) == survey.store.facts[row]["shape"]:
+        return survey.label_map(row)
     return read_annotations(case.annotations, read_image(case.image)).values

@@ -7,6 +7,7 @@ import numpy as np
 
 from scanfit.dataset.study import Study
 from scanfit.errors import ScanfitError
+from scanfit.io.annotations.labelmap import bounding_box, value_sizes
 
 #: The array axis for x, y and z, by the number of dimensions. x runs from side to side.
 AXES = {2: {"x": 1, "y": 0}, 3: {"x": 0, "y": 1, "z": 2}}
@@ -40,10 +41,13 @@ def _for_masks(study: Study, rows: np.ndarray) -> tuple[int, ...]:
     centres[:, 0] = 0.5
     for index, row in enumerate(rows):
         mask = study.survey.mask(row)
-        places = np.argwhere(mask)
-        held = mask[tuple(places.T)]
-        for channel in np.flatnonzero(np.isin(values, held)):
-            centres[index, channel] = (places[held == values[channel]].mean(0) + 0.5) / mask.shape
+        box = bounding_box(mask)
+        for value in value_sizes(mask[box]):
+            inside = mask[box] == value
+            for axis, side in enumerate(box):
+                profile = inside.sum(axis=tuple(set(range(dims)) - {axis}))
+                centre = np.average(np.arange(side.start, side.stop), weights=profile)
+                centres[index, values.index(value), axis] = (centre + 0.5) / mask.shape[axis]
     safe = np.full(dims, len(rows) >= _FEWEST_MASKS)
     for one, other in itertools.combinations(range(len(values)), 2):
         offsets = centres[:, one] - centres[:, other]

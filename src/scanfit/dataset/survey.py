@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,9 +13,14 @@ import numpy as np
 from scanfit.clock import Clock
 from scanfit.dataset.classes import class_target
 from scanfit.dataset.patients import header_ids, patient_ids
-from scanfit.dataset.structures import mask_target
-from scanfit.dataset.target import Target
-from scanfit.errors import ScanfitError, listed
+from scanfit.dataset.instances import compact
+from scanfit.dataset.matching import matched
+from scanfit.dataset.problems import by_cause, structure_findings
+from scanfit.dataset.problems import unusable as unusable
+from scanfit.dataset.structures import Structures, mask_finding, unify
+from scanfit.io.annotations.labelmap import relabelled, value_sizes
+from scanfit.dataset.target import MAX_CLASSES, Target
+from scanfit.errors import ScanfitError
 from scanfit.io.annotations import read_annotations
 from scanfit.io.findings import Finding
 from scanfit.io.geometry import resize, resize_nearest
@@ -27,20 +33,28 @@ from scanfit.store import Item, Store, fingerprint, stamp
 DEFAULT_LIMIT = 224
 #: The shape of a thumbnail, by the number of dimensions.
 THUMBNAIL = {2: (32, 32), 3: (12, 12, 12)}
+_NO_MASK: dict[str, Any] = {"values": [], "legend": [], "numbered": True}
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Each item holds the pixels, the thumbnail and, if there is one, the mask."""
+    """Each item holds the pixels, the thumbnail and, if there is one, the label map.
+
+    A label map is cached with its file's own values. `model` is the target of a trained model, in
+    whose values the masks are then given.
+    """
 
     manifest: Manifest
     store: Store
+    model: Target | None = None
 
     @property
     def cases(self) -> list[Case]:
         return self.manifest.cases
 
     def fact(self, name: str) -> list[Any]:
+        if name == "values" and self.manifest.has_masks:
+            return [sorted({v for v in own.values() if v > 0}) for own in self.structures.lookups]
         return [facts.get(name) for facts in self.store.facts]
 
     @property
@@ -52,7 +66,17 @@ class Survey:
         return Scan(self.store.arrays[row][0], tuple(spacing) if spacing else None)
 
     def mask(self, row: int) -> np.ndarray:
+        """In the target's values, with background where pixels are ignored."""
+        lookup = {old: max(new, 0) for old, new in self.structures.lookups[row].items()}
+        return relabelled(self.label_map(row), lookup)
+
+    def label_map(self, row: int) -> np.ndarray:
         return self.store.arrays[row][2]
+
+    @cached_property
+    def structures(self) -> Structures:
+        found = unify(self.cases, [_NO_MASK | facts for facts in self.store.facts])
+        return matched(found, self.model) if self.model else found
 
     @cached_property
     def thumbnails(self) -> np.ndarray:
@@ -84,6 +108,10 @@ class Survey:
             if dims[row] != usual
         }
 
+    def unusable(self) -> list[Finding]:
+        """One finding for each cause, with all of its files."""
+        return by_cause(list(self.problems().values()))
+
     def require_sound(self) -> "Survey":
         if problems := self.problems():
             raise unusable(list(problems.values()))
@@ -92,33 +120,43 @@ class Survey:
     def sound_part(self) -> "Survey":
         rows = sorted(set(range(len(self.cases))) - set(self.problems()))
         manifest = replace(self.manifest, cases=[self.cases[row] for row in rows])
-        return Survey(manifest, self.store.only(rows))
+        return replace(self, manifest=manifest, store=self.store.only(rows))
 
     def target(self, positive: tuple[str, ...] = ()) -> Target | None:
         if self.manifest.has_masks:
-            return mask_target(self.manifest, self.mask_values())
+            return self._mask_target()
         labelled = all(case.labels is not None for case in self.cases)
         return class_target(self.manifest, positive) if labelled else None
 
+    def _mask_target(self) -> Target:
+        target = self.structures.target
+        if not any(self.fact("values")):
+            raise ScanfitError("Every mask is empty, so there is nothing to learn. Check the masks.")
+        if (count := len(target.values) - 1) > MAX_CLASSES:
+            raise ScanfitError(
+                f"The masks hold {count} different values or names, and the limit is {MAX_CLASSES}. "
+                "Save them without smoothing or JPEG compression, one value per structure."
+            )
+        return target
+
     def matched_to(self, target: Target) -> "Survey":
         """The survey whose masks have the values of a trained model's structures."""
-        if self.manifest.has_masks and (unknown := self.mask_values() - set(target.values)):
-            raise ScanfitError(
-                f"The masks hold the values {sorted(unknown)}, but the model knows "
-                f"{list(target.values)}. Use the same values as in training."
-            )
-        return self
+        if not self.manifest.has_masks:
+            return self
+        survey = replace(self, model=target)
+        _ = survey.structures  # stops here if they can't be matched
+        return survey
 
     def findings(self) -> list[Finding]:
         """What reading the files had to decide."""
-        return []
-
-    def mask_values(self) -> set[int]:
-        return {value for values in self.fact("values") for value in values}
-
-
-def unusable(problems: list[str]) -> ScanfitError:
-    return ScanfitError(f"Some files can't be used. Repair or remove them:{listed(problems)}")
+        if not self.manifest.has_masks:
+            return []
+        noted = defaultdict(list)
+        for case, notes in zip(self.cases, self.fact("notes"), strict=True):
+            for note in notes or ():
+                noted[note].append(case)
+        findings = [found for note in noted for found in mask_finding("masks", note, noted[note])]
+        return findings + self.structures.findings + structure_findings(self.structures, self.cases)
 
 
 def survey(manifest: Manifest, limit: int, clock: Clock) -> Survey:
@@ -134,7 +172,7 @@ def survey(manifest: Manifest, limit: int, clock: Clock) -> Survey:
         fingerprint(
             limit,
             key(case.image, case.split),
-            [key(a.source, case.split) for a in case.annotations],
+            [(key(a.source, case.split), a.format, a.structure, a.content) for a in case.annotations],
         )
         for case in manifest.cases
     ]
@@ -163,7 +201,7 @@ def thumbnail(scan: Scan) -> np.ndarray:
 def _decode(case: Case, limit: int) -> Item:
     try:
         scan = read_image(case.image)
-        mask = read_annotations(case.annotations, scan).values if case.annotations else None
+        labels = read_annotations(case.annotations, scan) if case.annotations else None
     except ScanfitError as error:
         return [], {"problem": str(error)}
     small = shrunk(scan, limit)
@@ -183,9 +221,17 @@ def _decode(case: Case, limit: int) -> Item:
         "digest": _digest(case.image),
     }
     arrays = [small.pixels, thumbnail(small)]
-    if mask is not None:
-        arrays.append(resize_nearest(mask, small.shape))
-        facts["values"] = np.unique(mask[mask > 0]).tolist()
+    if labels is not None:
+        arrays.append(resize_nearest(labels.values, small.shape))
+        sizes = value_sizes(labels.values)
+        facts |= {
+            "values": list(sizes),
+            "sizes": list(sizes.values()),
+            "compact": compact(labels.values, sizes),
+            "legend": [(int(v), entry.name, entry.colour) for v, entry in labels.legend.items()],
+            "numbered": labels.numbered,
+            "notes": labels.notes,
+        }
     return arrays, facts
 
 

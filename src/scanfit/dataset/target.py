@@ -12,6 +12,19 @@ Kind = Literal["binary", "multiclass", "ordinal", "multilabel", "mask"]
 
 MAX_CLASSES = 200
 NO_FINDING = {"no finding", "no findings", "no_finding"}
+#: In a prepared mask, the channel of pixels that are left out of the loss.
+IGNORED_CHANNEL = 255
+_COLOURS = {
+    **{"#ff0000": "red", "#00ff00": "green", "#0000ff": "blue", "#ffff00": "yellow"},
+    **{"#00ffff": "cyan", "#ff00ff": "magenta", "#ffffff": "white", "#ffa500": "orange"},
+    **{"#800000": "dark red", "#008000": "dark green", "#000080": "dark blue", "#808000": "olive"},
+    **{"#800080": "purple", "#008080": "teal", "#808080": "grey", "#000000": "black"},
+}
+
+
+def plain_name(value: int, colour: str) -> str:
+    """What a structure is called if no file names it."""
+    return _COLOURS.get(colour, colour) or str(value)
 
 
 @dataclass(frozen=True)

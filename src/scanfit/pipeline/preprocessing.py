@@ -7,7 +7,9 @@ import numpy as np
 
 from scanfit.clock import Clock
 from scanfit.dataset.survey import Survey
-from scanfit.dataset.target import Target
+from scanfit.dataset.target import IGNORED_CHANNEL, Target
+from scanfit.dataset.structures import IGNORED
+from scanfit.io.annotations.labelmap import relabelled
 from scanfit.errors import ScanfitError
 from scanfit.io.geometry import resize, resize_nearest
 from scanfit.io.scan import Scan
@@ -99,19 +101,31 @@ def _central_square(pixels: np.ndarray) -> np.ndarray:
 def prepare(survey: Survey, steps: Preprocessing, target: Target | None, clock: Clock) -> Store:
     """Each item is the image and, for masks, the output channel per voxel and some landmarks.
 
-    A landmark is a row of a voxel's position; each structure has equally many.
+    A landmark is a row of a voxel's position; each structure has equally many. The facts name the
+    structures that are `unknown` in the case, and say whether it `ignores` some voxels.
     """
-    lookup = target.mask_lookup() if target and target.kind == "mask" else None
+    masks = survey.structures if target and target.kind == "mask" else None
+    channels = {value: at for at, value in enumerate(target.values if target else ())}
+    channels[IGNORED] = IGNORED_CHANNEL
 
     def make(row: int) -> Item:
         image = steps(survey.scan(row), survey.cases[row].image.name)
-        if lookup is None:
+        if masks is None:
             return [image], {}
-        mask = lookup[resize_nearest(survey.mask(row), image.shape[1:])]
-        places, rng = np.argwhere(mask), np.random.default_rng(0)
-        held = mask[tuple(places.T)]
-        drawn = [rng.choice(places[held == channel], _LANDMARKS) for channel in np.unique(held)]
-        return [image, mask, np.concatenate([places[:0], *drawn]).astype(np.int32)], {}
+        lookup = {old: channels[new] for old, new in masks.lookups[row].items()}
+        mask = relabelled(resize_nearest(survey.label_map(row), image.shape[1:]), lookup)
+        mask = mask.astype(np.uint8, copy=False)
+        places, rng = np.flatnonzero(mask), np.random.default_rng(0)
+        held = mask.ravel()[places]
+        present = np.flatnonzero(np.bincount(held)[:IGNORED_CHANNEL])
+        drawn = [rng.choice(places[held == channel], _LANDMARKS) for channel in present]
+        landmarks = np.unravel_index(np.concatenate([places[:0], *drawn]), mask.shape)
+        facts = {"unknown": masks.unknown[row], "ignores": IGNORED_CHANNEL in lookup.values()}
+        return [image, mask, np.column_stack(landmarks).astype(np.int32)], facts
 
     recipe = fingerprint(steps, target and target.values)
-    return Store([key + recipe for key in survey.store.keys], make, "preparing", clock)
+    keys = [
+        key + recipe + (fingerprint(masks.lookups[row], masks.unknown[row]) if masks else "")
+        for row, key in enumerate(survey.store.keys)
+    ]
+    return Store(keys, make, "preparing", clock)
