@@ -6,10 +6,10 @@ import torch
 from scanfit import ranks
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
+from scanfit.dataset.structures import IGNORED
 from scanfit.dataset.study import Study
 from scanfit.io.annotations import read_annotations
 from scanfit.io.annotations.labelmap import relabelled
-from scanfit.dataset.structures import IGNORED
 from scanfit.io.readers import read_image
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.model import Model

@@ -1,6 +1,8 @@
 """Choosing the preprocessing, from the training split alone."""
 
 import math
+import re
+from collections import Counter
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from scanfit.pipeline.preprocessing import Intensity, Preprocessing
 
 _SAMPLED_CASES, _SAMPLED_VOXELS = 24, 50_000
 #: Of the usual modalities, only CT goes this far below zero. Air is at -1000.
-_CT_BELOW, _AIR = -100, -1024
+_CT_BELOW, _AIR, _BONE = -100, -1024, 4000
 
 
 def reading_limit(request: Request) -> int:
@@ -76,6 +78,20 @@ def _coarsened(spacing: np.ndarray, extent: np.ndarray, voxels: int) -> np.ndarr
     return spacing
 
 
+def _modality(name: str) -> str:
+    """`ct` also for a channel that is called `CT_image`, `venous CT` or `cta`."""
+    return "ct" if re.search(r"(?<![a-z])(ce|nc|ld)?cta?(?![a-z])", name.lower()) else name
+
+
+def _like_ct(image: np.ndarray) -> bool:
+    """For a file that names no modality. A reconstructed PET also dips below zero, but its values
+    reach far higher than bone's, and a phase image reaches equally far to both sides."""
+    low, high = float(image.min()), float(image.max())
+    if low > _CT_BELOW or (low < 2 * _AIR and abs(low + high) < 0.002 * high):
+        return False
+    return bool(np.count_nonzero(image > _BONE) < 0.01 * image.size)
+
+
 def _windows(
     study: Study, request: Request, channels: int
 ) -> tuple[tuple[float, float] | None, ...]:
@@ -88,13 +104,16 @@ def _windows(
         row for row in study.splits.rows("train") if survey.store.facts[row]["channels"] == channels
     ]
     rows = rows[:: math.ceil(len(rows) / _SAMPLED_CASES)]
-    stated = request.options.modality or survey.store.facts[rows[0]]["modality"]
-    named = [stated] * channels if request.options.modality else list(survey.manifest.modalities)
+    headers = Counter(survey.store.facts[row]["modality"] for row in rows)
+    header = max(headers, key=lambda modality: (bool(modality), headers[modality]))
+    # The header is the first channel's. In a PET/CT, it says nothing about the others.
+    stated = [header, *["" if header in ("ct", "pt") else header] * (channels - 1)]
+    named = [_modality(name) for name in survey.manifest.modalities] + [""] * channels
     windows: list[tuple[float, float] | None] = []
     for channel in range(channels):
         images = [survey.scan(row).pixels[channel] for row in rows]
-        modality = named[channel] if channel < len(named) else stated
-        is_ct = modality == "ct" if modality else np.median([i.min() for i in images]) <= _CT_BELOW
+        modality = request.options.modality or named[channel] or stated[channel]
+        is_ct = modality == "ct" if modality else np.mean(list(map(_like_ct, images))) >= 0.5
         if not is_ct or (survey.dims == 2 and survey.store.facts[rows[0]]["bits"] == "8"):
             windows.append(None)
             continue

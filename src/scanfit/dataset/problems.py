@@ -60,7 +60,9 @@ def structure_findings(structures: Structures, cases: list[Case]) -> list[Findin
         findings += mask_finding("masks", text, lacking[unknown])
     held = sorted((name for name in holders if holders[name]), key=lambda name: len(holders[name]))
     for rarer, usual in itertools.combinations(held, 2):
-        if _alike(rarer, usual) and set(map(id, holders[rarer])).isdisjoint(map(id, holders[usual])):
+        if _alike(rarer, usual) and set(map(id, holders[rarer])).isdisjoint(
+            map(id, holders[usual])
+        ):
             text = (
                 f"`{rarer}` looks like another spelling of `{usual}`, and no case has both. "
                 "They count as two structures; give them one name if they are the same."

@@ -102,7 +102,9 @@ class _Matching:
         self.note("The mask's only value is taken for the only structure in dataset.json.", rows)
 
     def unite_instances(self) -> None:
-        rows = [row for row, own in enumerate(self.labels) if not any(x.names for x in own.values())]
+        rows = [
+            row for row, own in enumerate(self.labels) if not any(x.names for x in own.values())
+        ]
         rows = [row for row in rows if not self.cases[row].declared]
         distinct = {label for row in rows for label in self.labels[row].values()}
         if are_instances([self.facts[row] for row in rows], len(distinct)):
@@ -231,7 +233,9 @@ def unify(cases: list[Case], facts: list[dict[str, Any]]) -> Structures:
         new in (old, 0, IGNORED) for lookup in lookups for old, new in lookup.items()
     )
     unknown = _unknown(matching, [name for name in structures if name_key(name) in keys])
-    return Structures(replace(target, colours=colours), lookups, unknown, numbered, matching.findings)
+    return Structures(
+        replace(target, colours=colours), lookups, unknown, numbered, matching.findings
+    )
 
 
 def _special(label: _Label) -> bool:
@@ -259,7 +263,9 @@ def _unknown(matching: _Matching, names: list[str]) -> list[tuple[str, ...]]:
     sites = [(case.site, repr(case.declared)) for case in matching.cases]
     marked: dict[object, set[str]] = defaultdict(set)
     for site, case, facts in zip(sites, matching.cases, matching.facts, strict=True):
-        marked[site] |= {name_key(n) for n in (*case.declared, *(e[1] for e in facts["legend"])) if n}
+        marked[site] |= {
+            name_key(n) for n in (*case.declared, *(e[1] for e in facts["legend"])) if n
+        }
     lacking = {
         site: tuple(name for name in names if keys - _SPECIAL.keys() and name_key(name) not in keys)
         for site, keys in marked.items()

@@ -12,16 +12,16 @@ import numpy as np
 
 from scanfit.clock import Clock
 from scanfit.dataset.classes import class_target
-from scanfit.dataset.patients import header_ids, patient_ids
 from scanfit.dataset.instances import compact
 from scanfit.dataset.matching import matched
+from scanfit.dataset.patients import header_ids, patient_ids
 from scanfit.dataset.problems import by_cause, structure_findings
 from scanfit.dataset.problems import unusable as unusable
 from scanfit.dataset.structures import Structures, mask_finding, unify
-from scanfit.io.annotations.labelmap import relabelled, value_sizes
 from scanfit.dataset.target import MAX_CLASSES, Target
 from scanfit.errors import ScanfitError
 from scanfit.io.annotations import read_annotations
+from scanfit.io.annotations.labelmap import relabelled, value_sizes
 from scanfit.io.findings import Finding
 from scanfit.io.geometry import resize, resize_nearest
 from scanfit.io.manifest import Case, Manifest
@@ -131,10 +131,12 @@ class Survey:
     def _mask_target(self) -> Target:
         target = self.structures.target
         if not any(self.fact("values")):
-            raise ScanfitError("Every mask is empty, so there is nothing to learn. Check the masks.")
+            raise ScanfitError(
+                "Every mask is empty, so there is nothing to learn. Check the masks."
+            )
         if (count := len(target.values) - 1) > MAX_CLASSES:
             raise ScanfitError(
-                f"The masks hold {count} different values or names, and the limit is {MAX_CLASSES}. "
+                f"The masks hold {count} values or names, and the limit is {MAX_CLASSES}. "
                 "Save them without smoothing or JPEG compression, one value per structure."
             )
         return target
@@ -172,7 +174,10 @@ def survey(manifest: Manifest, limit: int, clock: Clock) -> Survey:
         fingerprint(
             limit,
             key(case.image, case.split),
-            [(key(a.source, case.split), a.format, a.structure, a.content) for a in case.annotations],
+            [
+                (key(a.source, case.split), a.format, a.structure, a.content)
+                for a in case.annotations
+            ],
         )
         for case in manifest.cases
     ]

@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 
 from scanfit.clock import Clock
+from scanfit.dataset.structures import IGNORED
 from scanfit.dataset.survey import Survey
 from scanfit.dataset.target import IGNORED_CHANNEL, Target
-from scanfit.dataset.structures import IGNORED
-from scanfit.io.annotations.labelmap import relabelled
 from scanfit.errors import ScanfitError
+from scanfit.io.annotations.labelmap import relabelled
 from scanfit.io.geometry import resize, resize_nearest
 from scanfit.io.scan import Scan
 from scanfit.store import Item, Store, fingerprint

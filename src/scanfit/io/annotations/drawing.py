@@ -8,6 +8,7 @@ import numpy as np
 from scanfit.io.annotations.labelmap import LabelMap, Segment, bounding_box, name_key
 
 OVERLAP = "Structures overlap. A pixel can have one value, so the smaller structure lies on top."
+NO_AREA = "Points, lines and open contours enclose no area, so they are left out."
 
 #: Where the first pixel lies in the image, and which pixels from there on are inside.
 Piece = tuple[tuple[int, ...], np.ndarray]
@@ -51,12 +52,14 @@ class Drawing:
 
     def label_map(self) -> LabelMap:
         """A structure keeps its file's number, unless another one has taken that."""
-        structures = sorted(self._structures.values(), key=lambda s: name_key(s.segment.name))
-        plain_first = sorted(structures, key=lambda s: s.segment != Segment())
+        structures = sorted(
+            self._structures.values(),
+            key=lambda s: (s.segment != Segment(), "" if s.value else name_key(s.segment.name)),
+        )
         wanted = {structure.value for structure in structures}
         free = (value for value in itertools.count(1) if value not in wanted)
         by_value: dict[int, _Structure] = {}
-        for structure in plain_first:
+        for structure in structures:
             kept = structure.value and structure.value not in by_value
             by_value[structure.value if kept else next(free)] = structure
         values = np.zeros(self.shape, np.min_scalar_type(max(by_value, default=0)))

@@ -10,11 +10,9 @@ import numpy as np
 from PIL import Image
 
 from scanfit.errors import ScanfitError
-from scanfit.io.annotations.drawing import Drawing, Piece, filled
+from scanfit.io.annotations.drawing import NO_AREA, Drawing, Piece, filled
 from scanfit.io.annotations.labelmap import Annotation, LabelMap, Segment
 from scanfit.io.scan import Scan, sides
-
-NO_AREA = "Points and lines enclose no area, so they are left out."
 
 
 def read_labelme(annotation: Annotation, image: Scan) -> LabelMap:
