@@ -4,11 +4,9 @@ import json
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
-from scanfit.stats.bootstrap import estimate, paired
 from scanfit.stats.classification import ClassOutcomes
-from scanfit.stats.summary import summarise
+from scanfit.stats.summary import differences, summarise
 
 
 def knee(bench):
@@ -61,12 +59,13 @@ def chest(bench):
     truth = ours["label"].str.get_dummies("|")[theirs.columns].to_numpy()
     both = ours[[f"p_{name}" for name in theirs]].to_numpy(), theirs.to_numpy()
 
-    measures = [
-        ClassOutcomes("multilabel", tuple(theirs), 0, truth > 0, p, p > 0.5).measure_headline
-        for p in both
+    outcomes = [
+        ClassOutcomes("multilabel", tuple(theirs), 0, truth > 0, p, p > 0.5) for p in both[::-1]
     ]
-    gain = estimate(paired(*measures[::-1]), ours["patient"].to_numpy())["auc"]
-    frozen = {"frozen_auc": roc_auc_score(truth, theirs), "frozen_seconds": peer.seconds}
+    patients = ours["patient"].to_numpy()
+    gain = differences(*outcomes, patients)["auc"]
+    frozen_auc = summarise(outcomes[0], patients, brief=True)["auc"]["value"]
+    frozen = {"frozen_auc": frozen_auc, "frozen_seconds": peer.seconds}
     bench.note("chest", gain=gain, **frozen, **run.figures("auc", cases="test_all"))
 
 

@@ -4,7 +4,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from scanfit.engine.probe import _left_out_errors, fit_probe
+from scanfit.engine.probe import _left_out_errors, _solve, fit_probe
 
 
 def test_closed_form_equals_refitting_without_each_group():
@@ -29,3 +29,28 @@ def test_held_out_scores_do_not_profit_from_a_patients_other_images():
     probe = fit_probe(features, [100] * 4, np.eye(2, dtype=bool)[labels], patients, False)
     assert roc_auc_score(labels, np.diff(probe.held_out)) < 0.65
     assert roc_auc_score(labels, np.diff(features @ probe.weight + probe.bias)) > 0.9
+
+
+def test_unknown_rows_are_as_if_they_were_not_there():
+    rng = np.random.default_rng(0)
+    x, y, groups = rng.normal(size=(40, 60)), rng.normal(size=(40, 2)), rng.integers(15, size=40)
+    known, ridge = rng.random(40) < 0.7, Ridge(3, fit_intercept=False)
+    inverse = torch.from_numpy(np.linalg.inv(x @ x.T + 3 * np.eye(40)))
+    dual, held_out = _solve(inverse, torch.from_numpy(y), groups, known)
+    np.testing.assert_allclose(dual.numpy().T @ x, ridge.fit(x[known], y[known]).coef_)
+    expected = cross_val_predict(
+        ridge, x[known], y[known], groups=groups[known], cv=LeaveOneGroupOut()
+    )
+    np.testing.assert_allclose(held_out[known], expected)
+
+
+def test_a_finding_that_a_site_did_not_record_is_still_predicted_there():
+    rng = np.random.default_rng(0)
+    truth, known = rng.random((300, 3)) < 0.4, np.ones((300, 3), bool)
+    known[150:, 1] = known[:, 2] = False
+    features = rng.normal(size=(300, 40)).astype("f4") + truth[:, :2].repeat(20, axis=1)
+    features[150:, 0] += 5  # the site shows in the image
+    probe = fit_probe(features, [10] * 4, truth & known, np.arange(300), True, known)
+    logits = features @ probe.weight + probe.bias
+    assert ((logits[150:, 1] > 0) == truth[150:, 1]).mean() > 0.85
+    assert np.isfinite(logits).all() and np.isfinite(probe.held_out).all()

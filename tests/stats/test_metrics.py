@@ -45,7 +45,9 @@ def test_auc_and_accuracy_equal_medmnist(kind, classes, task):
     labels = found.truth.astype(int) if kind == "multilabel" else found.truth.argmax(1)
     ours = summarise(found, np.arange(120))
     assert ours["auc"]["value"] == pytest.approx(getAUC(labels, found.probabilities, task))
-    assert ours["accuracy"]["value"] == pytest.approx(getACC(labels, found.probabilities, task))
+    assert ours["medmnist_accuracy"]["value"] == pytest.approx(
+        getACC(labels, found.probabilities, task)
+    )
 
 
 @given(st.integers(0, 1000))

@@ -80,7 +80,9 @@ def test_medmnist_reads_our_result_file(real_data, tmp_path):
     scores = pd.read_csv(file, header=None, index_col=0).to_numpy()
     auc, accuracy = Evaluator("breastmnist", "test", root=real_data / "medmnist").evaluate(scores)
     ours = run.metrics["test_all"]
-    assert (ours["auc"]["value"], ours["accuracy"]["value"]) == pytest.approx((auc, accuracy))
+    assert (ours["auc"]["value"], ours["medmnist_accuracy"]["value"]) == pytest.approx(
+        (auc, accuracy)
+    )
     assert run.metrics["task"]["positive"] == 0
     predicted = scanfit.predict(run, real_data / "medmnist/breastmnist.npz")
     np.testing.assert_allclose(predicted.filter(like="p_"), scores, atol=1e-6)

@@ -14,6 +14,7 @@ from scanfit.clock import Clock
 from scanfit.dataset.study import Study
 from scanfit.model.member import Member
 from scanfit.model.model import Model
+from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.summary import by_level
 
 
@@ -54,17 +55,17 @@ def cross_validate(
             outcomes.append(assess(model, study, trainer.feed.store, held))
         else:
             logits.append(model_logits(trainer, model, held))
-            outcomes.append(model.outcomes(logits[-1], study.truth[held]))
+            outcomes.append(model.outcomes(logits[-1], study.truth[held], study.known[held]))
         models.append(model)
         if turns.clock.budget < math.inf:  # this fold's networks predict the test split at the end
             tuned = [member for member in model.members if member.spec not in trainer.frozen]
             turns.reserve += sum(prediction_seconds(trainer, study, m, test) for m in tuned)
     rows, ensemble = np.concatenate(folds), replace(models[0], members=_merged(trainer, models))
-    if logits:
-        ensemble.decision = decide(
-            ensemble, np.vstack(logits), study.truth[rows], ensemble.decision.rule
-        )
     pooled = outcomes[0].joined(outcomes[1:])  # type: ignore[arg-type]
+    if isinstance(pooled, ClassOutcomes):
+        ensemble.decision = decide(trainer, study, rows, np.vstack(logits))
+        undecided = np.isin(pooled.classes, ensemble.decision.undecided(ensemble.target))
+        pooled = replace(pooled, decided=pooled.decided & ~undecided)
     numbers = np.repeat(np.arange(count) + 1, list(map(len, folds)))
     return Learnt(ensemble, rows, pooled, []), numbers
 

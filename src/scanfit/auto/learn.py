@@ -17,9 +17,8 @@ from scanfit.model.member import Member
 from scanfit.model.model import Model
 from scanfit.model.novelty import fit_novelty
 from scanfit.progress import say, warn
-from scanfit.stats.calibration import blend, calibrate
+from scanfit.stats.calibration import blend
 from scanfit.stats.summary import Outcomes
-from scanfit.stats.thresholds import choose_threshold
 
 #: A member with less weight than this costs more at prediction than it gives.
 _LEAST_WEIGHT = 0.08
@@ -99,7 +98,9 @@ def _fit_frozen(
             warn(f"Leaving out {spec.name}: this machine is slower than it first seemed.")
             break
         network, truth, groups = trainer.with_own_head(spec), study.truth[rows], study.groups[rows]
-        probe = fit_probe(found, network.view_widths, truth, groups, _independent(study))
+        probe = fit_probe(
+            found, network.view_widths, truth, groups, _independent(study), study.known[rows]
+        )
         head = {"0.weight": probe.weight.T, "0.bias": probe.bias}
         network.head.load_state_dict({key: torch.from_numpy(value) for key, value in head.items()})
         members.append(Member(spec, network))
@@ -132,7 +133,7 @@ def _combined(
 
 
 def _weights(logits: list[np.ndarray], study: Study, rows: np.ndarray) -> np.ndarray:
-    weights = blend(logits, study.truth[rows], _independent(study))
+    weights = blend(logits, study.truth[rows], _independent(study), study.known[rows])
     weights[weights < _LEAST_WEIGHT] = 0
     return weights / weights.sum()
 
@@ -159,29 +160,22 @@ def finish(
         truth = study.truth[rows]
         if logits is None:
             logits = logits_of(trainer, members[0], rows) if len(rows) else truth * 0.0
-        model.decision = decide(model, logits, truth, trainer.plan.recipe.threshold)
-        outcomes = model.outcomes(logits, truth) if len(rows) else None
+        model.decision = decide(trainer, study, rows, logits)
+        outcomes = model.outcomes(logits, truth, study.known[rows]) if len(rows) else None
     return Learnt(model, rows, outcomes, history)
 
 
-def decide(model: Model, logits: np.ndarray, truth: np.ndarray, rule: str) -> Decision:
-    """Without held-out cases the probabilities stay as they are, and a threshold is 0.5."""
-    target = model.target
-    columns = [target.positive] if target.kind == "binary" else []
-    if target.kind == "multilabel":
-        columns = list(range(truth.shape[1]))
-    if not len(truth):
-        return Decision(rule=rule, thresholds=(0.5,) * len(columns), positives=(0,) * len(columns))
-    matrix, bias = calibrate(logits, truth, target.kind == "multilabel")
-    decision = Decision(
-        tuple(matrix.diagonal().tolist()), tuple(bias.tolist()), rule, (), len(truth)
-    )
-    chances = replace(model, decision=decision).outcomes(logits).probabilities
-    return replace(
-        decision,
-        thresholds=tuple(choose_threshold(truth[:, c], chances[:, c], rule) for c in columns),
-        positives=tuple(int(truth[:, column].sum()) for column in columns),
-    )
+def decide(trainer: Trainer, study: Study, rows: np.ndarray, logits: np.ndarray) -> Decision:
+    """Youden's index weighs a missed case of a rare finding as much as hundreds of false alarms.
+
+    So for multi-label data, the default rule calls each finding as often as it occurs.
+    """
+    assert study.target is not None
+    rule = trainer.plan.recipe.threshold
+    if _independent(study) and rule == "youden" and "threshold" not in trainer.request.changes:
+        rule = "prevalence"
+    held_out = study.truth[rows], study.known[rows], study.survey.patients[rows]
+    return Decision.fit(study.target, logits, *held_out, rule)
 
 
 def _independent(study: Study) -> bool:

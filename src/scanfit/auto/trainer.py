@@ -112,7 +112,7 @@ class Trainer:
             features[rows], network = found, network.head
         if recipe.balance and study.truth.size:
             chances = sampling_chances(
-                study.truth[train], study.dealer.sites[train], recipe.balance
+                study.truth[train], study.dealer.sites[train], recipe.balance, study.known[train]
             )
         if spec.role in ("segment", "masked"):
             sizes = [
@@ -146,7 +146,9 @@ class Trainer:
         assert study.target is not None
         if spec.role == "segment":
             return Segment(feed, study.target, shape, settings, mirror)
-        return Classify(feed, study.target, study.truth, shape, settings, mirror, features)
+        return Classify(
+            feed, study.target, study.truth, study.known, shape, settings, mirror, features
+        )
 
     def _seconds(self, clock: Clock) -> float:
         """A budget that scanfit chose itself gives way before training is cut to nothing."""

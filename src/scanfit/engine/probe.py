@@ -34,15 +34,22 @@ def fit_probe(
     truth: np.ndarray,
     groups: np.ndarray,
     independent: bool,
+    known: np.ndarray | None = None,
 ) -> Probe:
-    """`widths` divides the features into blocks, which count equally whatever their width."""
+    """`widths` divides the features into blocks, which count equally whatever their width.
+
+    Each label's head is fitted on the rows where that label is `known`.
+    """
+    known = np.ones_like(truth) if known is None else known
+    truth, mask = truth & known, torch.from_numpy(known)
     x, y = torch.from_numpy(features), torch.from_numpy(truth).float()
     mean, spread = x.mean(dim=0), x.std(dim=0)
     spread += 0.05 * spread.median() + 1e-6  # a feature that barely varies stays small
-    x, prior = (x - mean).div_(spread), y.mean(dim=0)
+    x, prior = (x - mean).div_(spread), y.sum(dim=0) / mask.sum(dim=0).clamp(min=1)
+    y = (y - prior) * mask
     some = np.argsort(np.random.default_rng(0).permutation(groups.max() + 1)[groups], kind="stable")
     some = some[:_ROWS_TO_CHOOSE_BY]
-    mix, penalty = _choose(x[some].split(widths, dim=1), (y - prior)[some], groups[some])
+    mix, penalty = _choose(x[some].split(widths, dim=1), y[some], mask[some], groups[some])
 
     shares = np.repeat(mix, len(widths) // len(mix)) / sum(mix) * len(mix) / len(widths)
     scale = torch.from_numpy(np.sqrt(shares / widths).repeat(widths)).float()
@@ -50,8 +57,10 @@ def fit_probe(
     gram = x @ x.T + 1  # the constant is the intercept
     gram.diagonal().add_(penalty)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
-    dual = inverse @ (y - prior)
-    held_out = y - prior - _left_out_errors(inverse, dual, groups)
+    dual, held_out = torch.empty_like(y), torch.empty_like(y)
+    for rows in np.unique(known, axis=1).T:
+        alike = torch.from_numpy((rows == known.T).all(axis=1))
+        dual[:, alike], held_out[:, alike] = _solve(inverse, y[:, alike], groups, rows)
     weight = torch.zeros(len(scale), y.shape[1])
     weight[scale > 0] = x.T @ dual
     weight *= (scale / spread)[:, None]
@@ -60,18 +69,37 @@ def fit_probe(
     slope = (1 / (prior * (1 - prior)).clamp(min=0.01)).numpy() / (1 if independent else 2)
     slope = slope if independent else slope.min()
     rare = np.log(
-        (truth.sum(axis=0) + 0.5) / ((~truth).sum(axis=0) + 0.5 if independent else len(y))
+        (truth.sum(axis=0) + 0.5) / ((known & ~truth).sum(axis=0) + 0.5 if independent else len(y))
     )
     scores = held_out.numpy() * slope + rare
     matrix, bias = calibrate(
-        scores, truth, independent, mix=not independent and 2 < y.shape[1] <= 20
+        scores, truth, independent, known, mix=not independent and 2 < y.shape[1] <= 20
     )
     offset = (dual.sum(dim=0) - mean @ weight).numpy() * slope + rare
     return Probe(weight.numpy() * slope @ matrix, offset @ matrix + bias, scores @ matrix + bias)
 
 
+def _solve(
+    inverse: Tensor, y: Tensor, groups: np.ndarray, known: np.ndarray
+) -> tuple[Tensor, Tensor]:
+    """The dual weights and the held-out predictions of a ridge on the `known` rows.
+
+    A row whose target is what the others predict for it changes nothing, so the unknown rows get
+    such targets. The inverse for the known rows alone is a Schur complement of the whole one.
+    """
+    kept, gaps = (torch.from_numpy(np.flatnonzero(rows)) for rows in (known, ~known))
+    through = torch.linalg.solve(inverse[gaps[:, None], gaps], inverse[gaps[:, None], kept])
+    y = y.index_copy(0, gaps, -through @ y[kept])
+    dual = inverse @ y
+    errors = _left_out_errors(inverse, dual, groups)
+    if len(gaps):
+        reduced = inverse[kept[:, None], kept] - inverse[kept[:, None], gaps] @ through
+        errors[kept] = _left_out_errors(reduced, dual[kept], groups[known])
+    return dual, y - errors
+
+
 def _choose(
-    views: tuple[Tensor, ...], y: Tensor, groups: np.ndarray
+    views: tuple[Tensor, ...], y: Tensor, known: Tensor, groups: np.ndarray
 ) -> tuple[tuple[int, ...], float]:
     grams = torch.stack([view @ view.T / view.shape[1] for view in views])
     grams, errors = grams.unflatten(0, (len(_MIXES[0]), -1)).mean(dim=1), {}
@@ -81,7 +109,7 @@ def _choose(
         for penalty in _PENALTIES:
             inverse = (vectors / (values + penalty)) @ vectors.T
             errors[mix, penalty] = (
-                _left_out_errors(inverse, inverse @ y, groups).square().sum().item()
+                (_left_out_errors(inverse, inverse @ y, groups) * known).square().sum().item()
             )
     return min(errors, key=errors.__getitem__)
 

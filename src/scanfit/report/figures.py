@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from scanfit.report.content import Content
 from scanfit.report.overlays import COLOURS
+from scanfit.stats.bootstrap import ratio
 from scanfit.stats.classification import ClassOutcomes, curve
 from scanfit.stats.segmentation import MaskOutcomes
 
@@ -36,7 +37,7 @@ def outcome_charts(content: Content) -> Iterator[Chart]:
     outcomes = content.outcomes
     if isinstance(outcomes, MaskOutcomes):
         yield "Dice of each case. The bar is the mean.", _svg(_dice, outcomes)
-    if not isinstance(outcomes, ClassOutcomes):
+    if not isinstance(outcomes, ClassOutcomes) or not outcomes.known.any():
         return
     note = f" The {len(COLOURS)} commonest classes are shown."
     note = note if len(outcomes.scored) > len(COLOURS) else ""
@@ -73,21 +74,24 @@ def _short(name: str) -> str:
 
 def _shown(outcomes: ClassOutcomes) -> list[int]:
     """The commonest classes for which a curve exists."""
-    counts = outcomes.truth.sum(axis=0)
-    defined = [column for column in outcomes.scored if 0 < counts[column] < len(outcomes.truth)]
+    counts, known = outcomes.truth.sum(axis=0), outcomes.known.sum(axis=0)
+    defined = [column for column in outcomes.scored if 0 < counts[column] < known[column]]
     return sorted(sorted(defined, key=lambda column: -counts[column])[: len(COLOURS)])
 
 
 def _curves(outcomes: ClassOutcomes) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Each class's true and false positives, ending with those at the operating point."""
+    """Each class's true and false positives, ending with those at any operating point."""
     for column in _shown(outcomes):
-        truth = outcomes.truth[:, column]
-        _, (hits,), (alarms,) = curve(
-            truth, outcomes.probabilities[:, column], np.ones((1, len(truth)))
+        own = outcomes[outcomes.known[:, column]]
+        truth, said = own.truth[:, column], own.decisions[:, column]
+        _, (hits,), (alarms,) = curve(truth, own.probabilities[:, column], np.ones((1, len(truth))))
+        # Folds may decide on a part of the cases. The point is then scaled to all of them.
+        decided = own.decided[:, column]
+        hit, alarm = (
+            ratio((said & side).sum() * side.sum(), (decided & side).sum())
+            for side in (truth, ~truth)
         )
-        said = outcomes.decisions[:, column]
-        hits = np.array([0, *hits, (said & truth).sum()])
-        yield _short(outcomes.classes[column]), hits, np.array([0, *alarms, (said & ~truth).sum()])
+        yield _short(own.classes[column]), np.array([0, *hits, hit]), np.array([0, *alarms, alarm])
 
 
 def _line_with_point(axes: Axes, x: np.ndarray, y: np.ndarray, name: str) -> None:
@@ -113,8 +117,9 @@ def _precision(axes: Axes, outcomes: ClassOutcomes) -> None:
 
 
 def _calibration(axes: Axes, outcomes: ClassOutcomes) -> None:
+    known = outcomes.known[:, outcomes.scored]
     chances, truth = (
-        cells[:, outcomes.scored].ravel() for cells in (outcomes.probabilities, outcomes.truth)
+        cells[:, outcomes.scored][known] for cells in (outcomes.probabilities, outcomes.truth)
     )
     count = int(np.clip(len(chances) // 20, min(3, len(chances)), 10))
     bins = np.array_split(np.argsort(chances), count)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from scanfit.report.content import Content
-from scanfit.stats.bootstrap import Estimate, draws_for
+from scanfit.stats.bootstrap import FEWEST_PATIENTS, Estimate, draws_for
+from scanfit.stats.classification import ClassOutcomes
 
 CASES = {
     "test": "test images that it never saw",
@@ -14,7 +15,6 @@ CASES = {
 NAMES = {
     "auc": "AUC",
     "accuracy": "Accuracy",
-    "accuracy_at_threshold": "Accuracy at the threshold",
     "balanced_accuracy": "Balanced accuracy",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
@@ -30,10 +30,12 @@ NAMES = {
 _RULES = {
     "youden": "Youden's index",
     "f1": "highest F1",
+    "prevalence": "matching how often it occurs",
     "eer": "equal error rates",
     "sens": "a sensitivity of {}",
     "spec": "a specificity of {}",
 }
+_MOST_NAMES = 12
 _METHODS = {"rubik": "Rubik's Cube+", "masked": "a masked autoencoder"}
 
 
@@ -77,8 +79,8 @@ def verdict(content: Content) -> list[str]:
         f"On {cases}, the model has {mean} {NAMES[name]} of {main['value']:.3f} "
         f"({scale}, 1 is perfect)."
     ]
-    if main["low"] is None or figures["patients"] < 30 or main["low"] == main["high"]:
-        lines.append("There are too few cases or errors to say how sure that is.")
+    if main["low"] is None:
+        lines.append("There are too few patients to say how sure that is.")
     else:
         lines.append(
             f"For more patients like these, it likely lies between "
@@ -93,9 +95,41 @@ def verdict(content: Content) -> list[str]:
         )
     elif task["kind"] in ("multiclass", "ordinal"):
         lines.append(f"It names the right class for {_percent(figures['accuracy'])} of them.")
+    elif isinstance(content.outcomes, ClassOutcomes):
+        lines.append(_findings_per_image(content.outcomes))
+    lines += [left_out_sentence(figures), undecided_sentence(metrics)]
     if "leave_site_out" not in metrics and "evaluation" not in content.provenance:
         lines.append("How it does at another hospital has not been measured here.")
-    return lines
+    return list(filter(None, lines))
+
+
+def _findings_per_image(outcomes: ClassOutcomes) -> str:
+    if not (judged := outcomes.known & outcomes.decided).any():
+        return ""
+    called, present = (
+        (c & judged).sum(axis=1).mean() for c in (outcomes.decisions, outcomes.truth)
+    )
+    return f"It calls {called:.2f} findings per image, where the labels have {present:.2f}."
+
+
+def left_out_sentence(figures: dict[str, Any]) -> str:
+    if "left_out" not in figures:
+        return ""
+    return f"Left out of the means, with too few patients: {_some(figures['left_out'])}."
+
+
+def undecided_sentence(metrics: dict[str, Any]) -> str:
+    if not (names := metrics.get("threshold", {}).get("undecided")):
+        return ""
+    return (
+        f"No decision is made on {_some(names)}: too few held-out patients could set a threshold, "
+        "so only a probability is given. More cases or --folds 5 would give more to set it on."
+    )
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {more} more" * (more > 0)
 
 
 def _percent(figure: Estimate) -> str:
@@ -105,15 +139,16 @@ def _percent(figure: Estimate) -> str:
 def threshold_sentence(metrics: dict[str, Any]) -> str:
     if not (found := metrics.get("threshold")):
         return ""
-    if not found["cases"]:
-        return "There were no validation cases, so the threshold is 0.5."
     name, _, goal = found["rule"].partition("@")
     rule = _RULES[name].format(goal)
-    if len(found["thresholds"]) > 1:
-        return (
+    if metrics["task"]["kind"] == "multilabel" and (found["cases"] or "undecided" in found):
+        chosen = (
             f"Each finding's threshold was chosen by {rule} on {found['cases']:,} held-out "
-            "images, none from the test split."
-        )
+            "images, none from the test split. "
+        ) * any(cut is not None for cut in found["thresholds"])
+        return (chosen + undecided_sentence(metrics)).strip()
+    if not found["cases"]:
+        return "There were no validation cases, so the threshold is 0.5."
     return (
         f"The threshold of {found['thresholds'][0]:.3f} was chosen by {rule} on {found['cases']:,} "
         f"held-out images ({found['positives'][0]:,} positive), none from the test split."
@@ -140,9 +175,21 @@ def methods(content: Content) -> str:
         draws = draws_for(metrics[content.lead]["cases"])
         sentences += [
             threshold_sentence(metrics),
-            f"Intervals are 95% percentile intervals from {draws:,} bootstrap draws of patients "
-            "(of images, where no patient is known).",
+            f"Intervals are 95% intervals from {draws:,} Bayesian bootstrap draws of patients (of "
+            "images, where no patient is known), with one patient added who has a low outcome for "
+            "the lower end and a high one for the upper end. For a proportion, this gives the "
+            "Clopper–Pearson interval.",
         ]
+        if "left_out" in metrics[content.lead]:
+            sentences.append(
+                f"Means leave out the classes with fewer than {FEWEST_PATIENTS} positive or "
+                "negative patients, unless no class has more than twice as many."
+            )
+        if isinstance(content.outcomes, ClassOutcomes) and not content.outcomes.known.all():
+            sentences.append(
+                "Labels that were uncertain or not recorded were left out of training and of all "
+                "figures."
+            )
     versions = ", ".join(f"{name} {number}" for name, number in run["versions"].items())
     sentences.append(
         f"Training took {run['seconds']:.0f} s ({run['device']}) with seed {run['seed']}, "

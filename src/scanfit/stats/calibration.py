@@ -11,14 +11,22 @@ def probabilities(logits: np.ndarray, independent: bool) -> np.ndarray:
     return expit(logits) if independent else softmax(logits, axis=1)
 
 
-def log_loss(logits: np.ndarray, truth: np.ndarray, independent: bool) -> float:
+def total_loss(
+    logits: np.ndarray, truth: np.ndarray, independent: bool, known: np.ndarray | bool = True
+) -> float:
+    """The log loss, summed over the cases. `known` is false where a finding wasn't recorded."""
     if independent:
-        return float((np.logaddexp(0, logits) - truth * logits).mean())
-    return float(-(truth * log_softmax(logits, axis=1)).sum(axis=1).mean())
+        return float(((np.logaddexp(0, logits) - truth * logits) * known).sum())
+    return float(-(truth * log_softmax(logits, axis=1)).sum())
 
 
 def calibrate(
-    logits: np.ndarray, truth: np.ndarray, independent: bool, *, mix: bool = False
+    logits: np.ndarray,
+    truth: np.ndarray,
+    independent: bool,
+    known: np.ndarray | bool = True,
+    *,
+    mix: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A matrix and a bias for `logits @ matrix + bias`.
 
@@ -36,12 +44,12 @@ def calibrate(
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         matrix, bias = unpack(values)
         scaled = logits @ matrix + bias
-        error = probabilities(scaled, independent) - truth
+        error = (probabilities(scaled, independent) - truth) * known
         slope = logits.T @ error
         by_log = slope.diagonal() * np.exp(values[classes : classes + temperatures])
         parts = [error.sum(axis=0), by_log if independent else [by_log.sum()]]
         gradient = np.concatenate(parts + [slope.ravel()] * mix)
-        total = log_loss(scaled, truth, independent) * (truth.size if independent else len(truth))
+        total = total_loss(scaled, truth, independent, known)
         return total + prior @ values**2 / 2, gradient + prior * values
 
     prior = np.repeat([0.5, 2.0, 20.0], [classes, temperatures, classes**2 * mix])
@@ -49,12 +57,15 @@ def calibrate(
     return unpack(minimize(loss, np.zeros(len(prior)), jac=True, bounds=limits).x)
 
 
-def blend(members: list[np.ndarray], truth: np.ndarray, independent: bool) -> np.ndarray:
+def blend(
+    members: list[np.ndarray], truth: np.ndarray, independent: bool, known: np.ndarray | bool = True
+) -> np.ndarray:
     """Weights, adding up to 1, for the members' logits. They stay even unless the cases object."""
     stacked = np.stack(members, axis=-1).astype(float)
+    labels = truth.shape[1] if independent else 1
 
     def loss(values: np.ndarray) -> float:
-        fit = log_loss(stacked @ values, truth, independent) * len(truth)
+        fit = total_loss(stacked @ values, truth, independent, known) / labels
         return fit + 4 * float(((values - values.mean()) ** 2).sum())
 
     start = np.full(len(members), 1 / len(members))

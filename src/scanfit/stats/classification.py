@@ -1,16 +1,36 @@
-"""How good predicted classes are. AUC and accuracy equal MedMNIST's official scoring."""
+"""How good predicted classes are."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
 
-from scanfit.stats.bootstrap import mean_of_defined, ratio
+from scanfit.stats.bootstrap import (
+    Support,
+    count_patients,
+    effective_patients,
+    mean_of_defined,
+    ratio,
+    support_of_mean,
+    too_few,
+)
+
+#: Each positive case counts itself, so average precision and its draws are too high by up to about
+#: this over the number of positives. A mean over classes has less spread, but keeps that bias.
+_PRECISION_BIAS = 0.5
+_CELLS = ("truth", "probabilities", "decisions", "known", "decided")
+#: Each class has these figures. The other means rest on all cases, however rare a class is.
+_BY_CLASS = ("auc", "average_precision", "sensitivity", "specificity", "f1")
 
 
 @dataclass(frozen=True)
 class ClassOutcomes:
-    """`truth`, `probabilities` and `decisions` are all cases × classes."""
+    """The arrays are all cases × classes.
+
+    `known` is false where a finding wasn't recorded, and `decided` where the model makes no
+    decision on it. The classes `left_out` don't enter the means. With `medmnist` none is left out,
+    as in that benchmark's official scoring.
+    """
 
     headline: ClassVar[str] = "auc"
 
@@ -20,72 +40,141 @@ class ClassOutcomes:
     truth: np.ndarray
     probabilities: np.ndarray
     decisions: np.ndarray
+    known: np.ndarray = field(default_factory=lambda: np.array(True))
+    decided: np.ndarray = field(default_factory=lambda: np.array(True))
+    left_out: tuple[str, ...] = ()
+    medmnist: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("known", "decided"):
+            object.__setattr__(self, name, np.broadcast_to(getattr(self, name), self.truth.shape))
+        object.__setattr__(self, "truth", self.truth & self.known)
+        object.__setattr__(self, "decisions", self.decisions & self.decided)
 
     def __getitem__(self, rows: np.ndarray) -> "ClassOutcomes":
-        return replace(
-            self,
-            truth=self.truth[rows],
-            probabilities=self.probabilities[rows],
-            decisions=self.decisions[rows],
-        )
+        return replace(self, **{name: getattr(self, name)[rows] for name in _CELLS})
 
     def joined(self, others: list["ClassOutcomes"]) -> "ClassOutcomes":
-        names = ("truth", "probabilities", "decisions")
         parts = {
-            name: np.concatenate([getattr(o, name) for o in (self, *others)]) for name in names
+            name: np.concatenate([getattr(o, name) for o in (self, *others)]) for name in _CELLS
         }
         return replace(self, **parts)  # type: ignore[arg-type]
 
     @property
     def scored(self) -> list[int]:
-        """The columns that figures are averaged over."""
+        """The columns that have figures."""
         return [self.positive] if self.kind == "binary" else list(range(len(self.classes)))
+
+    def without_rare(self, patients: np.ndarray) -> "ClassOutcomes":
+        """Leaves the classes with too few positive or negative patients out of the means."""
+        if self.kind == "binary" or self.medmnist:
+            return self
+        rare = too_few(rarer_side(self.truth, self.known, patients))
+        return replace(self, left_out=tuple(np.array(self.classes)[rare].tolist()))
 
     def measure(self, weights: np.ndarray) -> dict[str, np.ndarray]:
         """Means over the classes for which a metric is defined, and `metric/class` for each.
 
-        `accuracy` is at 0.5 or the arg max; the other counts are at the stored thresholds.
+        All counts are of `decisions`, except that `medmnist_accuracy` is at 0.5 or the arg max.
         """
-        truth, said = self.truth[:, self.scored], self.decisions[:, self.scored]
-        total = weights.sum(axis=1)
-        hit, has, called = (weights @ cells for cells in (truth & said, truth, said))
-        lacks = total[:, None] - has
+        truth, chances, said, known, decided = (getattr(self, n)[:, self.scored] for n in _CELLS)
+        judged = known & decided
+        has, lacks, called = (weights @ (cells & judged) for cells in (truth, ~truth, said))
+        hit, cleared = (weights @ (cells & judged) for cells in (truth & said, ~truth & ~said))
         auc, precision = self._rankings(weights)
         each = {
             "auc": auc,
             "average_precision": precision,
             "sensitivity": ratio(hit, has),
-            "specificity": ratio(lacks - called + hit, lacks),
+            "specificity": ratio(cleared, lacks),
             "f1": ratio(2 * hit, has + called),
         }
-        found = {name: mean_of_defined(columns) for name, columns in each.items()}
+        found = {name: self._mean(columns) for name, columns in each.items()}
+        total, recorded = weights.sum(axis=1), weights @ known
+        if self.kind in ("binary", "multilabel"):
+            accuracy = mean_of_defined(ratio(hit + cleared, has + lacks))
+            balanced = self._mean((each["sensitivity"] + each["specificity"]) / 2)
+            found["accuracy_at_threshold"] = accuracy
+        else:
+            accuracy, balanced = hit.sum(axis=1) / total, found["sensitivity"]
+        found |= {"accuracy": accuracy, "balanced_accuracy": balanced}
         if self.kind == "multilabel":
-            right = ((self.probabilities > 0.5) == self.truth).mean(axis=1)
+            right = weights @ (((chances > 0.5) == truth) & known)
+            found["medmnist_accuracy"] = mean_of_defined(ratio(right, recorded))
         else:
             right = self.probabilities.argmax(axis=1) == self.truth.argmax(axis=1)
-        found["accuracy"] = weights @ right / total
-        found["balanced_accuracy"] = found["sensitivity"]
-        if self.kind in ("binary", "multilabel"):
-            balanced = (each["sensitivity"] + each["specificity"]) / 2
-            found["balanced_accuracy"] = mean_of_defined(balanced)
-            found["accuracy_at_threshold"] = weights @ (truth == said).mean(axis=1) / total
+            found["medmnist_accuracy"] = weights @ right / total
         if self.kind == "ordinal":
             gaps = np.subtract.outer(self.scored, self.scored) ** 2
             observed = weights @ gaps[truth.argmax(axis=1), said.argmax(axis=1)]
             found["kappa"] = 1 - ratio(observed * total, ((has @ gaps) * called).sum(axis=1))
-        squares = (self.probabilities[:, self.scored] - truth) ** 2
-        found["brier"] = weights @ squares.mean(axis=1) / total
+        found["brier"] = mean_of_defined(
+            ratio(weights @ ((chances - truth) ** 2 * known), recorded)
+        )
         for column, name in enumerate(self.classes if self.kind != "binary" else ()):
             found |= {f"{metric}/{name}": columns[:, column] for metric, columns in each.items()}
         return found
 
     def measure_headline(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        return {"auc": mean_of_defined(self._rankings(weights)[0])}
+        return {"auc": self._mean(self._rankings(weights)[0])}
+
+    def supports(self, patients: np.ndarray) -> dict[str, Support]:
+        """What each figure of `measure` rests on."""
+        truth, _, said, known, decided = (getattr(self, n)[:, self.scored] for n in _CELLS)
+        judged, others = known & decided, known & ~truth
+        positives, negatives, recorded, has, lacks, called, seen = (
+            effective_patients(cells, patients)
+            for cells in (
+                truth,
+                others,
+                known,
+                truth & judged,
+                others & judged,
+                said & judged,
+                judged,
+            )
+        )
+        (everyone,) = effective_patients(known.any(axis=1, keepdims=True), patients)
+        counts = np.minimum(positives, negatives), positives, has, lacks, (has + called) / 2
+        found, kept = {}, self._kept
+        for metric, each in zip(_BY_CLASS, counts, strict=True):
+            found[metric] = support_of_mean(each[kept], everyone)
+            found |= {f"{metric}/{n}": Support(c) for n, c in zip(self.classes, each, strict=False)}
+        if (counted := positives[kept & (positives > 0)]).size > 1:
+            bias = _PRECISION_BIAS * (1 / counted).mean()
+            found["average_precision"] = replace(found["average_precision"], bias=bias)
+        found["accuracy"] = found["accuracy_at_threshold"] = support_of_mean(seen, everyone)
+        found["brier"] = found["medmnist_accuracy"] = support_of_mean(recorded, everyone)
+        if self.kind in ("binary", "multilabel"):
+            both = np.append(has[kept], lacks[kept])
+            found["balanced_accuracy"] = support_of_mean(both, everyone)
+        else:  # a case can be taken for only one other class
+            found["balanced_accuracy"] = found["sensitivity"]
+            found["accuracy"] = found["medmnist_accuracy"] = Support(everyone)
+            found["specificity"] = replace(found["specificity"], reach=1 / max(kept.sum() - 1, 1))
+            found["brier"] = Support(everyone, (0.0, 2 / len(self.classes)))
+        # Agreement beyond chance shows only in the patients outside the commonest grade.
+        return found | {"kappa": Support(lacks.min(), (-1.0, 1.0))}
+
+    @property
+    def _kept(self) -> np.ndarray:
+        return np.array([self.classes[column] not in self.left_out for column in self.scored])
+
+    def _mean(self, columns: np.ndarray) -> np.ndarray:
+        return mean_of_defined(columns[:, self._kept])
 
     def _rankings(self, weights: np.ndarray) -> np.ndarray:
         """(AUC, average precision) × draws × scored classes."""
-        each = [_ranking(self.truth[:, c], self.probabilities[:, c], weights) for c in self.scored]
+        each = [
+            _ranking(self.truth[:, c], self.probabilities[:, c], weights * self.known[:, c])
+            for c in self.scored
+        ]
         return np.stack(each, axis=-1)
+
+
+def rarer_side(truth: np.ndarray, known: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """For each class, its positive or its negative patients, whichever are fewer."""
+    return np.minimum(*(count_patients(cells & known, patients) for cells in (truth, ~truth)))
 
 
 def curve(
@@ -106,5 +195,5 @@ def _ranking(
     _, hits, alarms = curve(truth, scores, weights)
     new_hits, new_alarms = (np.diff(counts, axis=1, prepend=0) for counts in (hits, alarms))
     area = (new_alarms * (hits - new_hits / 2)).sum(axis=1)
-    precision = (new_hits * hits / np.maximum(hits + alarms, 1)).sum(axis=1)
+    precision = (new_hits * hits / np.maximum(hits + alarms, 1e-12)).sum(axis=1)
     return ratio(area, hits[:, -1] * alarms[:, -1]), ratio(precision, hits[:, -1])

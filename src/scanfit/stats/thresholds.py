@@ -8,7 +8,8 @@ from scanfit.stats.classification import curve
 def choose_threshold(truth: np.ndarray, scores: np.ndarray, rule: str) -> float:
     """A case is positive at or above the result, which lies midway between two scores.
 
-    `rule` is `youden`, `f1`, `eer`, `sens@X` or `spec@X`. Cases of one class only give 0.5.
+    `rule` is `youden`, `f1`, `eer`, `sens@X`, `spec@X`, or `prevalence`, which calls as many cases
+    as are positive. Cases of one class only give 0.5.
     """
     if truth.all() or not truth.any():
         return 0.5
@@ -21,6 +22,7 @@ def choose_threshold(truth: np.ndarray, scores: np.ndarray, rule: str) -> float:
     merit = {
         "youden": sensitivity + specificity,
         "f1": 2 * hits / (hits + alarms + hits[-1]),
+        "prevalence": -np.abs(hits + alarms - hits[-1]),
         "eer": -np.abs(sensitivity - specificity),
         "sens": np.where(sensitivity >= least, specificity + 1e-9 * sensitivity, -1),
         "spec": np.where(specificity >= least, sensitivity + 1e-9 * specificity, -1),

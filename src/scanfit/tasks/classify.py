@@ -17,11 +17,15 @@ from scanfit.stats.classification import ClassOutcomes
 
 @dataclass(frozen=True)
 class Classify:
-    """With `features`, a frozen trunk's output for each case, only the head is trained."""
+    """With `features`, a frozen trunk's output for each case, only the head is trained.
+
+    A finding that is not `known` has the target -1, and adds nothing to the loss.
+    """
 
     feed: Feed
     target: Target
     truth: np.ndarray
+    known: np.ndarray
     shape: tuple[int, ...]
     settings: Augment
     mirror: tuple[int, ...]
@@ -31,7 +35,7 @@ class Classify:
         self, rows: np.ndarray, rng: np.random.Generator, training: bool
     ) -> tuple[Tensor, Tensor]:
         device = self.feed.device
-        targets = device.tensor(self.truth[rows].astype(np.float32))
+        targets = device.tensor(np.where(self.known[rows], self.truth[rows], -1).astype(np.float32))
         if self.features is not None:
             return device.tensor(self.features[rows]), targets
         images = self.feed.images(rows)
@@ -52,7 +56,11 @@ class Classify:
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.target.kind == "multilabel":
-            return F.binary_cross_entropy_with_logits(outputs.float(), targets)
+            known = (targets >= 0).float()
+            total = F.binary_cross_entropy_with_logits(
+                outputs.float(), targets * known, known, reduction="sum"
+            )
+            return total / known.sum().clamp(min=1)
         return F.cross_entropy(self.tally(outputs, targets), targets)
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -60,18 +68,23 @@ class Classify:
 
     def scores(self, tallies: np.ndarray, rows: np.ndarray) -> dict[str, float]:
         target, chances = self.target, probabilities(tallies, self.target.kind == "multilabel")
-        outcomes = ClassOutcomes(
-            target.kind, target.classes, target.positive, self.truth[rows], chances, chances > 0.5
-        )
+        cells = self.truth[rows], chances, chances > 0.5, self.known[rows]
+        outcomes = ClassOutcomes(target.kind, target.classes, target.positive, *cells)
+        outcomes = outcomes.without_rare(rows)
         return {"auc": float(outcomes.measure_headline(np.ones((1, len(rows))))["auc"][0])}
 
 
-def sampling_chances(truth: np.ndarray, sites: np.ndarray, balance: float) -> np.ndarray:
-    """At `balance` 1, each site is drawn equally often, and within it each class."""
-    chances = np.ones(len(truth))
-    for site in np.unique(sites):
-        here = truth[sites == site]
+def sampling_chances(
+    truth: np.ndarray, sites: np.ndarray, balance: float, known: np.ndarray | bool = True
+) -> np.ndarray:
+    """At `balance` 1, each site is drawn equally often, and within it each class.
+
+    A case of which nothing is known is never drawn.
+    """
+    chances, labelled = np.zeros(len(truth)), np.broadcast_to(known, truth.shape).any(axis=1)
+    for site in np.unique(sites[labelled]):
+        here = (truth & known)[rows := labelled & (sites == site)]
         here = np.column_stack([here, ~here.any(axis=1)])
         rarest = 1 / np.where(here, here.sum(axis=0), np.inf).min(axis=1)
-        chances[sites == site] = (rarest / rarest.sum()) ** balance
+        chances[rows] = (rarest / rarest.sum()) ** balance
     return chances / chances.sum()

@@ -1,6 +1,7 @@
 """`scanfit compare`."""
 
 import os
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ import pandas as pd
 from scanfit.errors import ScanfitError
 from scanfit.files import read_csv, read_json
 from scanfit.progress import say
-from scanfit.stats.bootstrap import estimate, paired
+from scanfit.report.words import NAMES
+from scanfit.stats.classification import ClassOutcomes
+from scanfit.stats.summary import Outcomes, differences
 from scanfit.workflows.tables import outcomes_from
 
 
@@ -19,7 +22,8 @@ def compare(runs: Any, *more: str | os.PathLike[str]) -> pd.DataFrame:
     """Each run less the first, on the cases that all predicted and none has seen.
 
     The intervals resample patients. They say whether these models differ, not whether the methods
-    do: another seed gives other models.
+    do: another seed gives other models. A finding counts where every run knows its label, and its
+    decisions where every run makes one.
     """
     folders = [Path(run) for run in (*(runs if isinstance(runs, list | tuple) else [runs]), *more)]
     if len(folders) < 2:
@@ -33,23 +37,32 @@ def compare(runs: Any, *more: str | os.PathLike[str]) -> pd.DataFrame:
             "These runs share no unseen case. Train them with the same --seed, or `scanfit "
             "evaluate` each on the same data and compare those folders."
         )
-    if "label" in tables[0] and any(
-        not t["label"][common].equals(tables[0]["label"][common]) for t in tables
-    ):
-        raise ScanfitError(
-            "These runs have different labels for the same images, so they don't compare."
-        )
+    first, *others = _alike([outcomes_from(table.loc[common], tasks[0]) for table in tables])
     say(f"Comparing {len(common)} cases ({', '.join(sorted(set(tables[0].loc[common, 'split'])))})")
     patients, rows = tables[0].loc[common, "patient"].to_numpy(), []
-    first, *others = (outcomes_from(table.loc[common], tasks[0]).measure for table in tables)
-    before = first(np.ones((1, len(common))))
+    before = first.without_rare(patients).measure(np.ones((1, len(common))))
+    if left_out := first.without_rare(patients).left_out:
+        say(f"Left out of the means, with too few patients: {', '.join(left_out)}")
     for folder, other in zip(folders[1:], others, strict=True):
-        for metric, gap in estimate(paired(first, other), patients).items():
-            if "/" not in metric and gap["value"] is not None:
+        for metric, gap in differences(first, other, patients).items():
+            if metric in NAMES and gap["value"] is not None:
                 figures = {"first": before[metric][0], "value": before[metric][0] + gap["value"]}
                 interval = {"difference": gap["value"], "low": gap["low"], "high": gap["high"]}
                 rows.append({"run": str(folder), "metric": metric} | figures | interval)
     return pd.DataFrame(rows)
+
+
+def _alike(runs: list[Outcomes]) -> list[Outcomes]:
+    """The outcomes with only the labels that all know, and the decisions that all make."""
+    if not (labelled := [run for run in runs if isinstance(run, ClassOutcomes)]):
+        return runs
+    known = np.all([run.known for run in labelled], axis=0)
+    decided = np.all([run.decided for run in labelled], axis=0)
+    if any(((run.truth != labelled[0].truth) & known).any() for run in labelled):
+        raise ScanfitError(
+            "These runs have different labels for the same images, so they don't compare."
+        )
+    return [replace(run, known=known, decided=decided) for run in labelled]
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:

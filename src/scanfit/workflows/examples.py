@@ -26,6 +26,7 @@ def _confident_errors(
     """Fewer of them, and rougher maps, where gradients are dear."""
     chances, several = outcomes.probabilities, outcomes.kind == "multilabel"
     wrong = (outcomes.decisions != outcomes.truth) & (several | outcomes.decisions)
+    wrong &= outcomes.known & outcomes.decided
     sureness = np.where(wrong, np.abs(chances - outcomes.truth), -1)
     pixels = sum(np.prod(member.spec.shape) for member in model.members)
     steps = int(np.clip(100_000 // pixels, 1, 4))

@@ -1,6 +1,6 @@
 """From outcomes to metrics.json, the tables and the report."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,8 @@ class Publication:
         metrics: dict[str, Any] = {"task": task}
         content = Content(metrics, self.audit, self.provenance, self.history)
         for name, (rows, outcomes) in self.scored.items():
+            if isinstance(outcomes, ClassOutcomes) and study.survey.manifest.medmnist:
+                outcomes = replace(outcomes, medmnist=True)
             table = outcomes_table(study, model, rows, outcomes)
             if name == "test":
                 table["unusual"] = model.novelty.unusual(
@@ -73,6 +75,8 @@ class Publication:
             metrics["threshold"] = {
                 k: v for k, v in asdict(model.decision).items() if k not in ("scale", "bias")
             }
+        if undecided := model.decision.undecided(model.target):
+            metrics["threshold"]["undecided"] = undecided
         metrics |= self.extra
         write_json(folder / "metrics.json", metrics)
         write_text(folder / "report.html", render(content))
@@ -138,6 +142,8 @@ def publish_run(
             f"The threshold rests on {decision.cases} cases. With --folds 5 it would use them all."
         )
     provenance = provenance_of(session, trainer.plan)
+    if decision.thresholds:
+        provenance["recipe"]["threshold"] = decision.rule
     provenance["kept"] = [f"{m.spec.title} ({m.weight:.2f})" for m in learnt.model.members]
     write_history_and_splits(folder, study, history)
     publication = Publication(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scanfit.files import read_csv, read_json
+from scanfit.report.words import left_out_sentence, undecided_sentence
 from scanfit.stats.bootstrap import interval_text
 
 if TYPE_CHECKING:
@@ -51,6 +52,10 @@ class Result(os.PathLike[str]):
                 ]
                 figures = ", ".join(f"{name} {interval_text(metrics[key][name])}" for name in names)
                 lines.append(f"{title}, {metrics[key]['cases']} cases: {figures}")
+                if left_out := left_out_sentence(metrics[key]):
+                    lines.append(f"  {left_out}")
+        if undecided := undecided_sentence(metrics):
+            lines.append(undecided)
         for trained, sites in metrics.get("leave_site_out", {}).items():
             cells = (
                 f"{site} {interval_text(f.get('auc') or f['dice'])}" for site, f in sites.items()

@@ -34,6 +34,17 @@ def outcomes_table(
     names = cases.pop("image").tolist()
     if isinstance(outcomes, ClassOutcomes):
         own = model.table(names, outcomes).assign(label=model.named(outcomes.truth))
+        for name, known, decided in zip(
+            outcomes.classes, outcomes.known.T, outcomes.decided.T, strict=True
+        ):
+            if not known.all():
+                own[f"known_{name}"] = known
+            if not decided.all():  # a fold may have too few cases where the whole run has enough
+                own.loc[~decided, f"threshold_{name}"] = np.nan
+        if not outcomes.decided.all():
+            own["undecided"] = [
+                "|".join(np.array(outcomes.classes)[~row]) for row in outcomes.decided
+            ]
     else:
         titles = [f"{metric}_{name}" for name in outcomes.classes for metric in METRICS]
         own = pd.DataFrame(outcomes.scores.reshape(len(rows), -1), columns=titles)
@@ -54,13 +65,16 @@ def outcomes_from(table: pd.DataFrame, task: dict[str, Any]) -> Outcomes:
         for column in ("label", "prediction")
     )
     chances = table[[f"p_{name}" for name in classes]].to_numpy()
-    return ClassOutcomes(task["kind"], classes, task["positive"], truth, chances, said)
+    known = table.reindex(columns=[f"known_{name}" for name in classes], fill_value=True)
+    cuts = table.reindex(columns=[f"threshold_{name}" for name in classes], fill_value=0)
+    cells = truth, chances, said, known.to_numpy(bool), cuts.notna().to_numpy()
+    return ClassOutcomes(task["kind"], classes, task["positive"], *cells)
 
 
 def write_medmnist_result(
     folder: Path, name: str, outcomes: ClassOutcomes, figures: dict[str, Any]
 ) -> None:
     """The file that MedMNIST's own evaluator reads."""
-    auc, accuracy = (figures[metric]["value"] or 0 for metric in ("auc", "accuracy"))
+    auc, accuracy = (figures[metric]["value"] or 0 for metric in ("auc", "medmnist_accuracy"))
     file = f"{name}_test_[AUC]{auc:.3f}_[ACC]{accuracy:.3f}@{folder.resolve().name}.csv"
     write_text(folder / file, pd.DataFrame(outcomes.probabilities).to_csv(header=False))
