@@ -1,14 +1,17 @@
 import json
 
+import fake_cuda
 import made
 import nibabel
 import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
+import torch
 from PIL import Image
 
 import scanfit
+from scanfit.engine.step import RecordedStep
 
 
 def dice(one, other):
@@ -83,6 +86,42 @@ def test_regions_and_channels_of_an_nnunet_folder(tmp_path):
     assert list(run.metrics["test"]["classes"]) == ["whole", "core"]
     scanfit.predict(run, tmp_path / "imagesTr", out=tmp_path / "masks")
     assert (tmp_path / "masks/c0.nii").exists()
+
+
+def site(root, numbers, labels, one, four):
+    """`one` and `four` are this site's values for the bright and the dark box."""
+    for number in numbers:
+        image, mask = made.volume(number)
+        made.nifti(root / f"imagesTr/c{number}.nii", image, np.diag([1, 1, 1.5, 1]))
+        own = np.array([0, one, 0, 0, four], np.uint8)[mask]
+        made.nifti(root / f"labelsTr/c{number}.nii", own, np.diag([1, 1, 1.5, 1]))
+    (root / "dataset.json").write_text(json.dumps({"labels": labels}))
+    return root
+
+
+def test_sites_that_each_mark_one_structure_teach_both(tmp_path):
+    one = site(tmp_path / "one", range(6), {"bright": 1}, 1, 0)
+    other = site(tmp_path / "other", range(6, 12), {"dark": 1}, 0, 1)
+    run = scanfit.train(one, other, out=tmp_path / "run", epochs=12, report_images=False)
+    third = site(tmp_path / "third", range(20, 23), {"Dark": 7, "Bright": 9}, 9, 7)
+    scored = scanfit.evaluate(run, third, out=tmp_path / "scored", report_images=False)
+    classes = scored.metrics["test"]["classes"]
+    assert min(classes[name]["dice"]["value"] for name in ("bright", "dark")) > 0.7
+
+
+def test_the_loss_with_ignored_voxels_can_be_recorded(tmp_path, monkeypatch):
+    if not torch.cuda.is_available():
+        fake_cuda.install(monkeypatch)
+    steps = []
+
+    def make_step(network, loss, optimisers, recipe, device):
+        steps.append(RecordedStep(network, loss, optimisers, device))
+        return steps[-1]
+
+    monkeypatch.setattr("scanfit.engine.loop.make_step", make_step)
+    data = site(tmp_path / "data", range(6), {"bright": 1, "ignore": 2}, 1, 2)
+    run = scanfit.train(data, out=tmp_path / "run", precision="fp32", **made.QUICK | {"epochs": 3})
+    assert steps[-1].graphs and list(run.metrics["test"]["classes"]) == ["bright"]
 
 
 @pytest.mark.parametrize("method", ["rubik", "masked"])

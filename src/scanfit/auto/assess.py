@@ -6,7 +6,7 @@ import torch
 from scanfit import ranks
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
-from scanfit.dataset.structures import IGNORED
+from scanfit.dataset.mask_labels import IGNORED
 from scanfit.dataset.study import Study
 from scanfit.io.annotations import read_annotations
 from scanfit.io.annotations.labelmap import relabelled

@@ -14,6 +14,9 @@ from scanfit.pipeline.preprocessing import Intensity, Preprocessing
 _SAMPLED_CASES, _SAMPLED_VOXELS = 24, 50_000
 #: Of the usual modalities, only CT goes this far below zero. Air is at -1000.
 _CT_BELOW, _AIR, _BONE = -100, -1024, 4000
+_NOT_CT = re.compile(
+    r"(?<![a-z])(mr|t1|t2|flair|adc|dwi|swi|qsm|pet|pt|suv|spect|zscore|nonorm|rescale|rgb)"
+)
 
 
 def reading_limit(request: Request) -> int:
@@ -79,8 +82,10 @@ def _coarsened(spacing: np.ndarray, extent: np.ndarray, voxels: int) -> np.ndarr
 
 
 def _modality(name: str) -> str:
-    """`ct` also for a channel that is called `CT_image`, `venous CT` or `cta`."""
-    return "ct" if re.search(r"(?<![a-z])(ce|nc|ld)?cta?(?![a-z])", name.lower()) else name
+    """What a channel's name says, such as `CT_image` or `T1c`. `arterial` says nothing."""
+    if re.search(r"(?<![a-z])(ce|nc|ld)?cta?(?![a-z])", name.lower()):
+        return "ct"
+    return "other" if _NOT_CT.search(name.lower()) else ""
 
 
 def _like_ct(image: np.ndarray) -> bool:

@@ -34,7 +34,8 @@ def are_instances(facts: list[dict[str, Any]], distinct: int) -> bool:
         return False
     counted = np.mean([own["values"][-1] == len(own["values"]) for own in facts]) >= 0.9
     varied = max(Counter(len(own["values"]) for own in facts).values()) <= len(facts) / 2
-    if distinct <= MAX_CLASSES and not (counted and varied):
+    coloured = any(own["legend"] for own in facts)  # then it was the reader that counted
+    if distinct <= MAX_CLASSES and (coloured or not counted or not varied):
         return False
     values = np.concatenate([own["values"] for own in facts])
     sizes = np.concatenate([np.log(own["sizes"]) - np.log(own["sizes"]).mean() for own in facts])

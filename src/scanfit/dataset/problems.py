@@ -5,7 +5,8 @@ import itertools
 import re
 from collections import defaultdict
 
-from scanfit.dataset.structures import IGNORED, Structures, mask_finding, quoted
+from scanfit.dataset.mask_labels import IGNORED, mask_finding
+from scanfit.dataset.structures import Structures, quoted
 from scanfit.errors import ScanfitError, listed
 from scanfit.io.annotations.labelmap import name_key
 from scanfit.io.findings import Finding

@@ -1,21 +1,16 @@
 """One set of structures from all files and sites, matched by name, else colour, else value."""
 
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from scanfit.dataset.instances import are_instances
-from scanfit.dataset.target import Target, plain_name
-from scanfit.errors import ScanfitError
+from scanfit.dataset.mask_labels import IGNORED, SPECIAL, Label, MaskLabels, is_special
+from scanfit.dataset.target import Target
 from scanfit.io.annotations.labelmap import name_key
 from scanfit.io.findings import Finding
 from scanfit.io.manifest import Case, natural
-
-#: In a lookup, the value of pixels that are left out of the loss and the figures.
-IGNORED = -1
-_SPECIAL = {"ignore": IGNORED, "background": 0}
 
 
 @dataclass(frozen=True)
@@ -31,178 +26,13 @@ class Structures:
     findings: list[Finding]
 
 
-@dataclass(frozen=True)
-class _Label:
-    """One value of the target: the structures that it is part of, else a colour, else a number.
-
-    Beside `names`, `number` tells apart values that lie in the same regions.
-    """
-
-    names: frozenset[str] = frozenset()
-    colour: str = ""
-    number: int = 0
-
-
-@dataclass
-class _Matching:
-    """`labels` has, for each case, what each value of its label map stands for."""
-
-    cases: list[Case]
-    facts: list[dict[str, Any]]
-    labels: list[dict[int, _Label]] = field(default_factory=list)
-    spellings: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    declared: dict[_Label, int] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
-
-    def read(self) -> None:
-        """Sites that declare the most come first, so that others' regions are unions of theirs."""
-        sites = {repr(case.declared): case.declared for case in self.cases}
-        ordered = sorted(sites, key=lambda site: -len(sites[site]))
-        tables = {site: self._declare(sites[site]) for site in ordered}
-        for case, facts in zip(self.cases, self.facts, strict=True):
-            table, labels = tables[repr(case.declared)], {}
-            legend = {value: (name, colour) for value, name, colour in facts["legend"]}
-            for value in facts["values"]:
-                name, colour = legend.get(value, ("", ""))
-                if name:
-                    labels[value] = _Label(frozenset([name_key(name)]))
-                    self.spellings[name_key(name)][name] += 1
-                elif value in table and facts["numbered"]:
-                    labels[value] = table[value]
-                else:
-                    labels[value] = _Label(colour=colour, number=0 if colour else value)
-            self.labels.append(labels)
-        self._one_declared([tables[repr(case.declared)] for case in self.cases])
-
-    def _declare(self, declared: dict[str, tuple[int, ...]]) -> dict[int, _Label]:
-        keys, earlier, table = set(map(name_key, declared)), list(self.declared), {}
-        for name in declared:
-            self.spellings[name_key(name)][name] += 1
-        for value in sorted({value for group in declared.values() for value in group} - {0}):
-            names = frozenset(name_key(name) for name in declared if value in declared[name])
-            fits = [label for label in earlier if label.names & keys == names]
-            new = _Label(names, number=value if _Label(names) in self.declared else 0)
-            table[value] = min(
-                fits, key=lambda fit: (len(fit.names), self.declared[fit] != value), default=new
-            )
-            self.declared.setdefault(table[value], value)
-        return table
-
-    def _one_declared(self, tables: list[dict[int, _Label]]) -> None:
-        """Where a site declares one structure, a mask's 1, 255 or only colour is that one."""
-        colours = {label for label in self.found() if label.colour}
-        marks = {_Label(number=1), _Label(number=255), *(colours if len(colours) == 1 else ())}
-        rows = []
-        for row, (labels, table) in enumerate(zip(self.labels, tables, strict=True)):
-            named = [label for label in table.values() if not _special(label)]
-            own = [value for value, label in labels.items() if not _special(label)]
-            if len(named) == len(own) == 1 and labels[own[0]] in marks:
-                labels[own[0]] = named[0]
-                rows.append(row)
-        self.note("The mask's only value is taken for the only structure in dataset.json.", rows)
-
-    def unite_instances(self) -> None:
-        rows = [
-            row for row, own in enumerate(self.labels) if not any(x.names for x in own.values())
-        ]
-        rows = [row for row in rows if not self.cases[row].declared]
-        distinct = {label for row in rows for label in self.labels[row].values()}
-        if are_instances([self.facts[row] for row in rows], len(distinct)):
-            for row in rows:
-                self.labels[row] = dict.fromkeys(self.labels[row], _Label(number=1))
-                self.facts[row] = self.facts[row] | {"numbered": False, "legend": []}
-            text = "Each object has a value of its own. All of them together are one structure."
-            self.note(text, rows)
-
-    def unite_marks(self) -> None:
-        """0/1 in some files and 0/255 in others mark the same, unless a file has both."""
-        counts = Counter(x for own in self.labels for x in own.values() if not x.names)
-        numbers = {label.number for label in counts}
-        alone = all(sum(not x.names for x in own.values()) < 2 for own in self.labels)
-        if len(numbers) > 1 and numbers <= {1, 255, 65535} and alone:
-            usual = counts.most_common(1)[0][0]
-            shown = " or ".join(map(str, sorted(numbers)))
-            text = f"The masks mark one structure with {shown}. These are read as {usual.number}."
-            self.note(text, self._replace(dict.fromkeys(counts, usual), range(len(self.cases))))
-
-    def match_unnamed(self) -> None:
-        """Gives plain numbers the names or colours that other files have for them."""
-        rows = [
-            row
-            for row, (case, own) in enumerate(zip(self.cases, self.labels, strict=True))
-            if not case.declared and not any(label.names for label in own.values())
-        ]
-        found, values = self.found(), self.values()
-        named = {label for label in {*found, *self.declared} if label.names and not _special(label)}
-        plain = {label for row in rows for label in self.labels[row].values()}
-        others = named or {label for label in found if label.colour}
-        matches = {}
-        for label in sorted(plain - others if others else (), key=repr):
-            grey = _Label(colour="#" + f"{label.number:02x}" * 3)
-            same = [x for x in others if label.number in (values[x] or [self.declared.get(x)])]
-            if len(named) == len(plain) == 1:
-                matches[label] = next(iter(named))
-            elif not named and (grey in others or len(same) != 1):
-                matches[label] = grey if label.number < 256 else label
-            elif len(same) == 1 and len(values[same[0]]) < 2:
-                matches[label] = same[0]
-            elif same or label.colour or not any(values[other] for other in named):
-                example = next(row for row in rows if label in self.labels[row].values())
-                raise ScanfitError(
-                    f"Some masks name their structures, but {self.file(example)} has only "
-                    f"`{self.name(label)}`, and the others don't tell which structure that is. "
-                    "Name the values of such masks in a dataset.json beside their folder."
-                )
-        if named:
-            pairs = ", ".join(f"{self.name(a)} is {self.name(b)}" for a, b in matches.items())
-            text = f"Masks without names are matched with the others by value: {pairs}."
-            self.note(text, self._replace(matches, rows))
-        else:
-            self._replace(matches, rows)
-
-    def _replace(self, matches: dict[_Label, _Label], rows: Iterable[int]) -> list[int]:
-        """Returns the rows that changed."""
-        changed = [r for r in rows if any(matches.get(x, x) != x for x in self.labels[r].values())]
-        for row in changed:
-            self.labels[row] = {value: matches.get(x, x) for value, x in self.labels[row].items()}
-        return changed
-
-    def found(self) -> set[_Label]:
-        return {label for own in self.labels for label in own.values()}
-
-    def values(self) -> dict[_Label, Counter[int]]:
-        """How often the files give each label each number."""
-        values: dict[_Label, Counter[int]] = defaultdict(Counter)
-        for own, facts in zip(self.labels, self.facts, strict=True):
-            for value, label in own.items() if facts["numbered"] else ():
-                values[label][value] += 1
-        return values
-
-    def name(self, label: _Label) -> str:
-        names = [self.spellings[key].most_common(1)[0][0] for key in sorted(label.names)]
-        return " and ".join(names) or plain_name(label.number, label.colour)
-
-    def file(self, row: int) -> str:
-        return self.cases[row].annotations[0].source.name
-
-    def note(self, text: str, rows: list[int]) -> None:
-        self.findings += mask_finding("masks", text, [self.cases[row] for row in rows])
-
-
-def mask_finding(kind: str, text: str, cases: list[Case]) -> list[Finding]:
-    """One finding with the count and the annotation files of `cases`, or none without cases."""
-    files = tuple(dict.fromkeys(case.annotations[0].source.name for case in cases))
-    count = f"{len(cases)} case" + "s" * (len(cases) > 1)
-    return [Finding(kind, f"{text} This concerns {count}.", files)] if cases else []
-
-
 def quoted(names: Sequence[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:12]) + " and more" * (len(names) > 12)
 
 
 def unify(cases: list[Case], facts: list[dict[str, Any]]) -> Structures:
     """`facts` are the survey's, with each label map's `values` and `legend`."""
-    matching = _Matching(cases, list(facts))
+    matching = MaskLabels(cases, list(facts))
     matching.read()
     matching.unite_instances()
     matching.unite_marks()
@@ -213,7 +43,7 @@ def unify(cases: list[Case], facts: list[dict[str, Any]]) -> Structures:
     keys = [name_key(name) for case in cases for name in case.declared]
     keys += [key for label in labels for key in sorted(label.names)]
     members = {
-        matching.name(_Label(frozenset([key]))): [x for x in labels if key in x.names]
+        matching.name(Label(frozenset([key]))): [x for x in labels if key in x.names]
         for key in dict.fromkeys(keys)
     }
     for label in (label for label in labels if not label.names):
@@ -238,14 +68,10 @@ def unify(cases: list[Case], facts: list[dict[str, Any]]) -> Structures:
     )
 
 
-def _special(label: _Label) -> bool:
-    return len(label.names) == 1 and label.names <= _SPECIAL.keys()
-
-
-def _numbers(matching: _Matching) -> dict[_Label, int]:
+def _numbers(matching: MaskLabels) -> dict[Label, int]:
     """Each label keeps the files' usual value, unless one that has a better right has taken it."""
     values, found = matching.values(), {*matching.found(), *matching.declared}
-    numbers = {label: _SPECIAL[min(label.names)] for label in found if _special(label)}
+    numbers = {label: SPECIAL[min(label.names)] for label in found if is_special(label)}
     labels = sorted(found - set(numbers), key=lambda x: (natural(matching.name(x)), x.number))
     taken = set()
     for label in sorted(labels, key=lambda x: (len(values[x]) != 1, -values[x].total())):
@@ -258,7 +84,7 @@ def _numbers(matching: _Matching) -> dict[_Label, int]:
     return numbers | {label: next(free) for label in labels if label not in numbers}
 
 
-def _unknown(matching: _Matching, names: list[str]) -> list[tuple[str, ...]]:
+def _unknown(matching: MaskLabels, names: list[str]) -> list[tuple[str, ...]]:
     """A site marks what it declares or any of its files names. One that names nothing marks all."""
     sites = [(case.site, repr(case.declared)) for case in matching.cases]
     marked: dict[object, set[str]] = defaultdict(set)
@@ -267,7 +93,7 @@ def _unknown(matching: _Matching, names: list[str]) -> list[tuple[str, ...]]:
             name_key(n) for n in (*case.declared, *(e[1] for e in facts["legend"])) if n
         }
     lacking = {
-        site: tuple(name for name in names if keys - _SPECIAL.keys() and name_key(name) not in keys)
+        site: tuple(name for name in names if keys - SPECIAL.keys() and name_key(name) not in keys)
         for site, keys in marked.items()
     }
     return [lacking[site] for site in sites]

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from scanfit.clock import Clock
-from scanfit.dataset.structures import IGNORED
+from scanfit.dataset.mask_labels import IGNORED
 from scanfit.dataset.survey import Survey
 from scanfit.dataset.target import IGNORED_CHANNEL, Target
 from scanfit.errors import ScanfitError

@@ -125,4 +125,4 @@ class Segment:
         differ = members[:, :, None] != members[:, None, : self.target.outputs]
         other = np.arange(known.shape[1])[:, None] % _SITE != np.arange(self.target.outputs)
         by_name = (differ & known[:, :, None]).any(axis=0)
-        return self.feed.device.tensor(np.where(known.all(axis=0)[:, None], other, by_name))
+        return self.feed.device.tensor(np.where(known.T.all(1, keepdims=True), other, by_name))

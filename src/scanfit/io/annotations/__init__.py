@@ -1,5 +1,6 @@
 """Decoding: an image's annotations become one `LabelMap` on its grid."""
 
+import json
 from collections.abc import Iterable
 
 from scanfit.errors import ScanfitError
@@ -38,10 +39,18 @@ def _read(annotation: Annotation, image: Scan) -> LabelMap:
     except MemoryError:
         raise
     except ScanfitError as error:
-        raise ScanfitError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from error
+        raise ScanfitError(
+            f"{_called(annotation)}: {str(error).removeprefix(f'{name}: ')}"
+        ) from error
     except Exception as error:  # the decoders share no base class for a damaged file
         cause = f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"
-        raise ScanfitError(f"{name}: is damaged or incomplete ({cause})") from error
+        raise ScanfitError(f"{_called(annotation)}: is damaged or incomplete ({cause})") from error
+
+
+def _called(annotation: Annotation) -> str:
+    """A COCO file is about many images."""
+    about = annotation.content and json.loads(annotation.content)["image"].get("file_name")
+    return annotation.source.name + (f" ({about})" if about else "")
 
 
 def _united(files: Iterable[tuple[str, LabelMap]], shape: tuple[int, ...]) -> LabelMap:
