@@ -1,14 +1,16 @@
-"""Writing files: whole or not at all, and with users' text kept as text."""
+"""Writing files: whole or not at all, never over a user's file, and with text kept as text."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PARTIAL = ".partial-"
+#: The folder in a run that holds its checkpoints.
+WORK = ".unfinished"
+#: The file in which a folder of outputs lists what scanfit wrote there.
+RECORD = ".scanfit-outputs"
+_TEMPORARY = re.compile(re.escape(PARTIAL) + "[0-9a-f]{8}-(.+)")
+_CACHED = ("arrays", "medmnist")
 _FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-](?!\d+\.?\d*$))")
 
 
@@ -26,31 +34,127 @@ def cache_folder() -> Path:
 
 
 def cache_bytes() -> int:
-    return sum(file.stat().st_size for file in cache_folder().rglob("[!.]*") if file.is_file())
+    files = (file for part in _CACHED for file in (cache_folder() / part).rglob("[!.]*"))
+    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def clear_cache() -> None:
-    if cache_folder().exists():
-        shutil.rmtree(cache_folder())
+    for part in _CACHED:
+        if (cache_folder() / part).exists():
+            shutil.rmtree(cache_folder() / part)
+
+
+class Outputs:
+    """What scanfit wrote into a folder. Inside `with`, `atomic` may replace just those files.
+
+    A line of the record has three checksums: of a file's name, of its entry in `origins`, and of
+    its content. The origin is the input that the file was made from, so that one scan's mask never
+    replaces another's. A file that was edited since no longer matches, and is the user's.
+    """
+
+    def __init__(self, folder: Path, command: str = "scanfit", record: Path | None = None) -> None:
+        self.folder, self.command, self.record = folder, command, record or folder / RECORD
+        self.origins: dict[Path, str] = {}
+        self._contents: dict[str, dict[str, set[str]]] = {}
+        self._read = 0
+
+    def __enter__(self) -> Outputs:
+        self._token = _outputs.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _outputs.reset(self._token)
+
+    def wrote(self, path: Path) -> bool:
+        """Whether scanfit wrote this file, which may have been edited since."""
+        return bool(self._written(path)) and path.is_file()
+
+    def is_users(self, path: Path) -> bool:
+        """An empty file, as `mktemp` makes one, has nothing to lose."""
+        if path.is_symlink() or not path.is_file():
+            return os.path.lexists(path)
+        written = self._written(path)
+        return path.stat().st_size > 0 and not (written and _checksum(path) in written)
+
+    def require_free(self, paths: Iterable[Path]) -> None:
+        """Call it before the work starts. `atomic` checks again when it writes."""
+        if os.path.lexists(self.folder) and not self.folder.is_dir():
+            raise ScanfitError(f"{self.folder} is a file, not a folder. Choose another --out.")
+        if taken := [str(path) for path in paths if self.is_users(path)]:
+            raise ScanfitError(
+                f"These files ({len(taken)}) are not from `{self.command}` on this input, or were "
+                f"changed since, and stay as they are. Move them, or choose another --out:"
+                f"{listed(taken, 5)}"
+            )
+
+    def note(self, path: Path, content: Path) -> None:
+        """Comes before the file gets its name, so that no kill leaves a file unlisted."""
+        if (checksum := _checksum(content)) not in self._written(path):
+            with self.record.open("a") as record:
+                record.write(f"\n{self._name(path)} {_hash(self.origins.get(path))} {checksum}\n")
+
+    def lists(self, path: Path) -> bool:
+        """Whether scanfit wrote a file of this name, from whichever input."""
+        return bool(self._entries(path))
+
+    def _name(self, path: Path) -> str:
+        return _hash(os.path.relpath(path, self.folder))
+
+    def _written(self, path: Path) -> set[str]:
+        return self._entries(path).get(_hash(self.origins.get(path)), set())
+
+    def _entries(self, path: Path) -> dict[str, set[str]]:
+        """Other processes may add to the record at any time."""
+        with suppress(FileNotFoundError, NotADirectoryError), self.record.open("rb") as record:
+            record.seek(self._read)
+            lines = record.read().rpartition(b"\n")[0]
+            self._read += len(lines)
+            for name, origin, checksum in re.findall(r"(\w+) (\w+) (\w+)", lines.decode("latin-1")):
+                self._contents.setdefault(name, {}).setdefault(origin, set()).add(checksum)
+        return self._contents.get(self._name(path), {})
+
+
+_outputs: ContextVar[Outputs | None] = ContextVar("outputs", default=None)
+
+
+def _hash(text: str | None) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:16]
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A temporary name to write to, which becomes `path` only if the block succeeds."""
+def atomic(path: Path, *, scratch: bool = False) -> Iterator[Path]:
+    """A temporary name to write to, which becomes `path` only if the block succeeds.
+
+    An existing file is replaced only if the open `Outputs` lists it, or if it is `scratch`, which
+    only scanfit has a use for. All files in the cache and in `WORK` are.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{path.name}")
+    cached = any(path.is_relative_to(cache_folder() / part) for part in _CACHED)
     try:
         yield temporary
+        if not (scratch or cached or path.parent.name == WORK):
+            outputs = _outputs.get()
+            (outputs or Outputs(path.parent, record=Path(os.devnull))).require_free([path])
+            if outputs:
+                outputs.note(path, temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def require_new(paths: list[Path]) -> None:
-    """For images: an existing one could be a scan, or a mask that someone drew or corrected."""
-    if taken := [str(path) for path in paths if path.exists()]:
-        names = listed(taken, 5)
-        raise ScanfitError(f"These files exist and stay as they are. Choose another --out:{names}")
+def remove_temporaries(paths: Iterable[Path]) -> None:
+    """Removes what `atomic` left of these files when its process was killed."""
+    paths = set(paths)
+    for folder in {path.parent for path in paths}:
+        for file in folder.glob(f"{PARTIAL}*"):
+            if (match := _TEMPORARY.fullmatch(file.name)) and folder / match[1] in paths:
+                file.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -51,10 +51,14 @@ class Record:
 
 
 def save_tensors(
-    path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
+    path: Path,
+    tensors: dict[str, Tensor],
+    metadata: dict[str, str] | None = None,
+    *,
+    scratch: bool = True,
 ) -> None:
     plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    with atomic(path) as temporary:
+    with atomic(path, scratch=scratch) as temporary:
         try:
             save_file(plain, temporary, metadata)
         except SafetensorError as error:
@@ -77,10 +81,9 @@ def save_run(
     tensors = {f"novelty.{name}": torch.from_numpy(array) for name, array in extra.items()}
     for index, member in enumerate(members):
         tensors |= member.network.state_dict(prefix=f"{index}.")
-    save_tensors(folder / WEIGHTS, tensors)
-    save_tensors(
-        folder / SEEN, {name: torch.from_numpy(rows) for name, rows in vars(memory).items()}
-    )
+    seen = {name: torch.from_numpy(rows) for name, rows in vars(memory).items()}
+    save_tensors(folder / WEIGHTS, tensors, scratch=False)
+    save_tensors(folder / SEEN, seen, scratch=False)
     described = tuple(MemberRecord(m.spec, m.weight, m.views) for m in members)
     checksums = {name: _checksum(folder / name) for name in (WEIGHTS, SEEN)}
     record = Record(target, steps, described, decision, checksums)

@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,15 +15,17 @@ from torch.nn import functional as F
 
 from scanfit.dataset.target import Target
 from scanfit.device import Device, pick_device
+from scanfit.errors import ScanfitError
 from scanfit.io.geometry import on_grid, resize
 from scanfit.io.layouts import find_inputs, gather
 from scanfit.io.scan import Scan, Source
+from scanfit.io.writers import split_suffix
 from scanfit.model.decision import Decision
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.novelty import Novelty
 from scanfit.pipeline.feed import unit
 from scanfit.pipeline.preprocessing import Preprocessing
-from scanfit.pipeline.stream import stream
+from scanfit.pipeline.stream import Failures, stream
 from scanfit.stats.classification import ClassOutcomes
 
 if TYPE_CHECKING:
@@ -50,30 +54,59 @@ class Model:
         """A table of classes, or a mask per input, for paths, tables or arrays.
 
         An array is one image or a batch, with any channels last. Each mask has the axes of the
-        array, or of the file as nibabel or Pillow would give it.
+        array, or of the file as nibabel or Pillow would give it. If some inputs can't be used,
+        the error's `results` has the table of the others, or their masks by name.
         """
-        sources = self.sources(*inputs)
+        failures = Failures()
+        sources = self.usable_sources(gather(*inputs), failures)
         if self.target.kind != "mask":
-            return self.classify(sources)
-        found = self.segment(sources)
-        return [on_grid(mask, scan.grid) if scan.grid else mask for _, scan, mask, _ in found]
+            failures.raise_with(table := self.classify(sources, failures))
+            return table
+        masks = [
+            (source.name, on_grid(mask, scan.grid) if scan.grid else mask)
+            for source, scan, mask, _ in self.segment(sources, failures)
+        ]
+        failures.raise_with(dict(masks))
+        return [mask for _, mask in masks]
 
     def sources(self, *inputs: Any) -> list[Source]:
         return find_inputs(gather(*inputs), self.preprocessing.dims, self.preprocessing.channels)
 
-    def classify(self, sources: list[Source]) -> "pd.DataFrame":
-        logits, unusual = [], []
+    def usable_sources(self, inputs: list[Any], failures: Failures) -> list[Source]:
+        """As `sources`, but a path that leads to no image is added to `failures`."""
+        try:
+            return self.sources(inputs)
+        except ScanfitError:
+            if len(inputs) < 2:
+                raise
+        usable = []
+        for item in inputs:
+            try:
+                if isinstance(item, str | os.PathLike) and not _is_image(Path(item)):
+                    self.sources(item)
+                usable.append(item)
+            except ScanfitError as error:
+                failures.add(os.fspath(item), error)
+        return self.sources(usable) if usable else []
+
+    def classify(self, sources: list[Source], failures: Failures) -> "pd.DataFrame":
+        names: list[str] = []
+        logits, unusual = [np.zeros((0, len(self.target.classes)))], [np.zeros(0, bool)]
         count = max(1, _PIXELS_AT_ONCE // math.prod(self.preprocessing.shape or ()))
-        with closing(stream(sources, self.preprocessing, keep_scans=False)) as prepared:
-            while images := [image for _, _, image in itertools.islice(prepared, count)]:
+        with closing(stream(sources, self.preprocessing, failures, keep_scans=False)) as prepared:
+            while batch := list(itertools.islice(prepared, count)):
+                names += [source.name for source, _, _ in batch]
+                images = [image for _, _, image in batch]
                 logits.append(self.logits(images))
                 unusual.append(self.novelty.unusual(images))
-        table = self.table([source.name for source in sources], self.outcomes(np.vstack(logits)))
+        table = self.table(names, self.outcomes(np.vstack(logits)))
         return table.assign(unusual=np.concatenate(unusual))
 
-    def segment(self, sources: list[Source]) -> Iterator[tuple[Source, Scan, np.ndarray, bool]]:
+    def segment(
+        self, sources: list[Source], failures: Failures
+    ) -> Iterator[tuple[Source, Scan, np.ndarray, bool]]:
         """Each input with its mask, in the scan's orientation, and whether it is unusual."""
-        for source, scan, image in stream(sources, self.preprocessing, keep_scans=True):
+        for source, scan, image in stream(sources, self.preprocessing, failures, keep_scans=True):
             assert scan is not None
             yield source, scan, self.mask(image, scan.shape), self.novelty.unusual([image])[0]
 
@@ -126,3 +159,8 @@ class Model:
             winners.masked_fill_(chance > best, channel)
             torch.maximum(best, chance, out=best)
         return values[winners.cpu().numpy()]
+
+
+def _is_image(path: Path) -> bool:
+    """Such a file may be one channel or slice, which can't be judged alone."""
+    return bool(split_suffix(path.name)[1]) and path.is_file()

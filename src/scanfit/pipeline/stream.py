@@ -1,12 +1,14 @@
 """Reading and preparing inputs for prediction, a few at a time and without the cache."""
 
+import re
 from collections.abc import Generator
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
-from scanfit.dataset.survey import shrunk, unusable
-from scanfit.errors import ScanfitError
+from scanfit.dataset.survey import shrunk
+from scanfit.errors import ScanfitError, listed
 from scanfit.io.readers import read_image
 from scanfit.io.scan import Scan, Source
 from scanfit.parallel import spread
@@ -14,12 +16,48 @@ from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.progress import bar
 
 Prepared = tuple[Source, Scan | None, np.ndarray]
+_EXAMPLES = 5
+
+
+class InputsFailed(ScanfitError):
+    """`failures` gives the cause for each input that failed, and `results` has all the others."""
+
+    failures: dict[str, str]
+    results: Any
+
+
+class Failures(dict[str, str]):
+    """By name, why an input has no result."""
+
+    def add(self, name: str, error: ScanfitError | str) -> None:
+        cause = str(error).removeprefix(f"{name}: ")
+        self[name] = cause if name.isdigit() else cause.replace(name, "...")  # arrays have numbers
+
+    def raise_with(self, results: Any) -> None:
+        """Names each cause once, if there is any. Causes that differ only in numbers are one."""
+        if not self:
+            return
+        groups: dict[str, list[str]] = {}
+        for name, cause in self.items():
+            groups.setdefault(re.sub(r"\d+", "0", cause), []).append(name)
+        lines = [
+            f"{self[names[0]].rstrip('.')} ({len(names)}): {', '.join(names[:_EXAMPLES])}"
+            + ", ..." * (len(names) > _EXAMPLES)
+            for names in groups.values()
+        ]
+        error = InputsFailed(
+            f"{len(self)} of {len(self) + len(results)} inputs can't be used"
+            f"{'; the others are done' * bool(len(results))}. Repair or remove them, and run the "
+            f"command again:{listed(lines, 20)}"
+        )
+        error.failures, error.results = dict(self), results
+        raise error
 
 
 def stream(
-    sources: list[Source], steps: Preprocessing, keep_scans: bool
+    sources: list[Source], steps: Preprocessing, failures: Failures, keep_scans: bool
 ) -> Generator[Prepared, None, None]:
-    """After a bad file nothing more is yielded, and one error names all the bad files."""
+    """Yields the inputs that can be used, and adds the others to `failures`."""
 
     def prepare(source: Source) -> tuple[Scan | None, np.ndarray] | str:
         try:
@@ -33,13 +71,10 @@ def stream(
             return 0
         return result[1].nbytes + (result[0].pixels.nbytes if result[0] else 0)
 
-    problems: list[str] = []
     with closing(spread(prepare, sources, weigh)) as results, bar("predicting") as show:
         for done, (source, result) in enumerate(zip(sources, results, strict=True), 1):
             if isinstance(result, str):
-                problems.append(result)
-            elif not problems:
+                failures.add(source.name, result)
+            else:
                 yield source, *result
             show(done / len(sources))
-    if problems:
-        raise unusable(problems)

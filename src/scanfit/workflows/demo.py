@@ -17,7 +17,7 @@ def demo(*, out: str | os.PathLike[str] | None = None) -> Result:
     """Trains on synthetic pictures, then evaluates and predicts on those of a noisier "site"."""
     unused = (Path(f"scanfit-demo-{n}".removesuffix("-1")) for n in itertools.count(1))
     folder = Path(out) if out else next(path for path in unused if not path.exists())
-    if folder.exists() and any(folder.iterdir()):
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ScanfitError(f"{folder} is not empty. Choose another --out.")
     say(f"Writing synthetic pictures to {folder}")
     home = write_phantoms(folder / "synthetic-a", patients=300, seed=0, noise=0.03)

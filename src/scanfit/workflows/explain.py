@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from scanfit.device import out_of_memory_explained
-from scanfit.files import atomic, require_new
-from scanfit.io.writers import output_names, split_suffix
+from scanfit.files import Outputs, atomic
+from scanfit.io.layouts import gather
+from scanfit.io.scan import Source
+from scanfit.io.writers import split_suffix
 from scanfit.model.model import Model
 from scanfit.model.saliency import saliency
-from scanfit.pipeline.stream import stream
+from scanfit.pipeline.stream import Failures, stream
 from scanfit.progress import say
 from scanfit.report.content import Example
 from scanfit.report.overlays import overlay
 from scanfit.workflows.load import as_model
+from scanfit.workflows.per_input import output_paths
 
 
 @out_of_memory_explained()
@@ -30,23 +33,36 @@ def explain(
 
     The maps are on the grid that the model sees. They show where the model looks, and are no
     evidence that it is right. For a segmentation model, the map is the predicted mask.
+    Inputs that can't be used are named in an error, whose `results` has the other maps by name.
     """
-    model = as_model(run, device, "auto")
-    sources, maps = model.sources(inputs, *more), []
-    stems = [split_suffix(str(name))[0] for name in output_names(sources)] if out else []
-    paths = [Path(out or "") / f"{stem}.png" for stem in stems]
-    require_new(paths)
-    for _, _, image in stream(sources, model.preprocessing, keep_scans=False):
-        if model.target.kind == "mask":
-            maps.append(model.mask(image, image.shape[1:]))
-            example = Example("", image, mask=model.target.mask_lookup()[maps[-1]])
-        else:
-            column = int(model.logits([image])[0].argmax())
-            maps.append(saliency(model, image, column))
-            example = Example("", image, heat=maps[-1])
-        if paths:
-            with atomic(paths[len(maps) - 1]) as temporary:
-                overlay(example).save(temporary)
-    if out:
-        say(f"Wrote {len(paths)} overlays to {out}")
-    return maps
+
+    def path_of(name: Path, _: Source) -> Path:
+        return folder / f"{split_suffix(str(name))[0]}.png"
+
+    model, folder, failures = as_model(run, device, "auto"), Path(out or ""), Failures()
+    sources, maps, drawn = model.usable_sources(gather(inputs, *more), failures), [], 0
+    with Outputs(folder, "scanfit explain") as outputs:
+        paths = output_paths(sources, path_of, outputs, failures) if out else {}
+        sources = list(paths) if out else sources
+        for source, _, image in stream(sources, model.preprocessing, failures, keep_scans=False):
+            found, example = _explained(model, image)
+            if out and not outputs.is_users(paths[source]):
+                with atomic(paths[source]) as temporary:
+                    overlay(example).save(temporary)
+                drawn += 1
+            elif out and not outputs.wrote(paths[source]):
+                failures.add(source.name, "another program has just made its output file")
+                continue
+            maps.append((source.name, found))
+    if drawn:
+        say(f"Wrote {drawn} overlays to {out}")
+    failures.raise_with(dict(maps))
+    return [found for _, found in maps]
+
+
+def _explained(model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
+    if model.target.kind == "mask":
+        mask = model.mask(image, image.shape[1:])
+        return mask, Example("", image, mask=model.target.mask_lookup()[mask])
+    heat = saliency(model, image, int(model.logits([image])[0].argmax()))
+    return heat, Example("", image, heat=heat)

@@ -7,7 +7,7 @@ from torch import nn
 
 from scanfit.device import pick_device
 from scanfit.errors import ScanfitError
-from scanfit.files import read_json, write_text
+from scanfit.files import Outputs, read_json, write_text
 from scanfit.model.export import input_shape, write_onnx
 from scanfit.model.folder import StoredRun
 from scanfit.progress import say
@@ -21,10 +21,13 @@ def export(
     stored, path = StoredRun(Path(run)), Path(out)
     if path.suffix.lower() != ".onnx":
         raise ScanfitError(f"--out {path} must end in .onnx.")
-    model = stored.model(pick_device("cpu", "fp32"), module)
-    with stored.reading("metrics.json") as file:
-        card = model_card(stored.json, read_json(file), input_shape(model))
-    write_onnx(model, path, card)
-    write_text(path.with_suffix(".card.md"), card)
-    say(f"Wrote {path} and {path.with_suffix('.card.md')}")
+    card_path = path.with_suffix(".card.md")
+    with Outputs(path.parent, "scanfit export") as outputs:
+        outputs.require_free([path, card_path])
+        model = stored.model(pick_device("cpu", "fp32"), module)
+        with stored.reading("metrics.json") as file:
+            card = model_card(stored.json, read_json(file), input_shape(model))
+        write_onnx(model, path, card)
+        write_text(card_path, card)
+    say(f"Wrote {path} and {card_path}")
     return path

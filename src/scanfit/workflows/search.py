@@ -69,7 +69,7 @@ def search(
             raise ScanfitError("The loss became NaN in every cell. Try lower rates.")
 
         with workspace.lock("run"):
-            if not workspace.finished:
+            if not workspace.published:
                 member, state = cells_grid.trained(table[0]["cell"] - 1, session.clock)
                 trainer.plan = replace(trainer.plan, recipe=cells[table[0]["cell"] - 1])
                 write_csv(workspace.folder / "search.csv", pd.DataFrame(table))

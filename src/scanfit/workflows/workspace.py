@@ -1,19 +1,32 @@
 """The output folder while a run is being made: one writer, no overwriting, and `--resume`."""
 
+import glob
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from scanfit.errors import ScanfitError
-from scanfit.files import PARTIAL, read_json, write_json
+from scanfit.files import PARTIAL, RECORD, WORK, Outputs, read_json, remove_temporaries, write_json
 
-_RESULTS = ("model.safetensors", "metrics.json", "predictions.csv", "splits.csv", "report.html")
+_EVALUATION = ("metrics.json", "predictions.csv", "report.html")
+_RUN = (
+    *_EVALUATION,
+    *("run.json", "model.safetensors", "seen.safetensors"),
+    *("splits.csv", "validation.csv", "history.csv"),
+)
+_SEARCH = (*_RUN, "search.csv", "optuna.log")
+#: All that scanfit keeps in the folder of an unfinished run.
+_SCRATCH = re.compile(
+    rf"(settings|plan)\.json|(checkpoint|features)-.+|optuna\.log.*|.+\.lock|{PARTIAL}.+|{RECORD}"
+)
 
 
 @dataclass(frozen=True)
@@ -24,24 +37,36 @@ class Workspace:
 
     @property
     def work(self) -> Path:
-        return self.folder / ".unfinished"
+        return self.folder / WORK
 
     @property
     def finished(self) -> bool:
         return (self.folder / "run.json").exists()
 
+    @cached_property
+    def outputs(self) -> Outputs:
+        return Outputs(self.folder, record=self.work / RECORD)
+
+    @property
+    def published(self) -> bool:
+        """Whether this process, or one that shares the folder with it, has finished the run."""
+        return self.outputs.wrote(self.folder / "run.json")
+
     @property
     def has_progress(self) -> bool:
         return any(self.work.glob("checkpoint-*"))
 
-    def require_free(self) -> None:
-        taken = not self.work.exists() and any((self.folder / name).exists() for name in _RESULTS)
-        if self.finished or taken or self.folder.is_file():
-            held = "holds a finished run" if self.finished else "holds other results"
-            raise ScanfitError(f"{self.folder} {held}, which stays as it is. Choose another --out.")
+    def require_free(self, names: tuple[str, ...]) -> None:
+        if self.finished:
+            raise ScanfitError(
+                f"{self.folder} holds a finished run, which stays as it is. Choose another --out."
+            )
+        strays = [path for path in self.work.glob("*") if not _SCRATCH.fullmatch(path.name)]
+        self.outputs.require_free([*self._results(names), *strays])
 
     def require_unused(self) -> None:
-        self.require_free()
+        """For an evaluation."""
+        self.require_free(_EVALUATION)
         if self.work.exists():
             raise ScanfitError(f"{self.folder} holds an unfinished run. Choose another --out.")
 
@@ -52,7 +77,7 @@ class Workspace:
     @contextmanager
     def claimed(self, resume: bool, shared: bool) -> Iterator[None]:
         """Holds the folder, alone or with other searches. An early error leaves no trace."""
-        self.require_free()
+        self.require_free(names := _SEARCH if shared else _RUN)
         existed = self.folder.exists()
         own = self.lock(f"{'search' if shared else 'writer'}-{secrets.token_hex(4)}")
         with self.lock("entry"):
@@ -62,7 +87,7 @@ class Workspace:
                 )
             own.acquire()
         try:
-            self.require_free()
+            self.require_free(names)
             if not (resume or shared):
                 if self.has_progress:
                     raise ScanfitError(
@@ -70,13 +95,15 @@ class Workspace:
                         "or choose another --out."
                     )
                 self._forget()
-            yield
+            with self.outputs:
+                yield
         finally:
             own.release()
-            written = any((self.folder / name).exists() for name in _RESULTS)
+            written = any(map(self.outputs.wrote, self._results(names)))
             useful = self.has_progress or written or any(self.work.glob("features-*"))
-            if not self._held("*") and (self.finished or not useful):
-                self._tidy()
+            if not self._held("*") and (self.published or not useful):
+                self._forget(everything=True)
+                remove_temporaries(self._results(names))
             if not existed:
                 with suppress(OSError):
                     self.folder.rmdir()
@@ -106,14 +133,22 @@ class Workspace:
             return True
         return False
 
-    def _tidy(self) -> None:
-        shutil.rmtree(self.work, ignore_errors=True)
-        for leftover in self.folder.glob(f"{PARTIAL}*"):
-            leftover.unlink(missing_ok=True)
+    def _results(self, names: tuple[str, ...]) -> list[Path]:
+        """With the files for MedMNIST's evaluator, whose names hold figures."""
+        scored = f"*_test_[[]AUC]*@{glob.escape(self.folder.resolve().name)}.csv"
+        return [*(self.folder / name for name in names), *self.folder.glob(scored)]
 
-    def _forget(self) -> None:
-        for path in self.work.iterdir():
-            if path.is_dir():
-                shutil.rmtree(path)
-            elif path.suffix != ".lock":
-                path.unlink()
+    def _forget(self, everything: bool = False) -> None:
+        """Removes the work so far. Only `everything` includes the locks and the list of results."""
+        with suppress(FileNotFoundError):
+            for path in list(self.work.iterdir()):
+                needed = path.suffix == ".lock" or path.name == RECORD
+                if not _SCRATCH.fullmatch(path.name) or (needed and not everything):
+                    continue
+                if path.is_dir():
+                    shutil.rmtree(path, ignore_errors=True)
+                else:
+                    path.unlink(missing_ok=True)
+        if everything:
+            with suppress(OSError):
+                self.work.rmdir()
