@@ -7,23 +7,26 @@ import json
 import math
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from scanfit.clock import Clock
 from scanfit.files import atomic, cache_folder
 from scanfit.parallel import spread, workers
-from scanfit.progress import bar
+from scanfit.progress import bar, warn
 
 #: Raise it when a cached array would come out differently.
 _VERSION = 3
 #: A kill or a changed file costs one shard; each shard holds a file open while it is mapped.
 _SHARDS = 32
-_FOOTER = 8
+_FOOTER, _CHECKSUM = 8, 4
+_CHUNK = 1 << 20
 
 Item = tuple[list[np.ndarray], dict[str, Any]]
 
@@ -38,10 +41,44 @@ def stamp(file: str) -> tuple[object, ...]:
     return file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+@contextmanager
+def with_checksum(path: Path) -> Iterator[Path]:
+    """As `atomic`, for a file that can be made again. Its checksum is added at its end."""
+    with atomic(path, scratch=True) as temporary:
+        yield temporary
+        with temporary.open("r+b") as file:
+            file.write(_checksum(file, temporary.stat().st_size))
+
+
+def intact(paths: Iterable[Path]) -> set[Path]:
+    """Those of the files that exist and are as `with_checksum` wrote them."""
+
+    def is_intact(path: Path) -> bool:
+        with suppress(OSError), path.open("rb") as file:
+            size = path.stat().st_size - _CHECKSUM
+            return size > 0 and _checksum(file, size) == file.read()
+        return False
+
+    present = [path for path in paths if path.exists()]
+    with ThreadPoolExecutor(workers()) as pool:
+        whole = set(itertools.compress(present, pool.map(is_intact, present)))
+    if damaged := [path for path in present if path not in whole]:
+        warn(f"Damaged files in {damaged[0].parent} ({len(damaged)}) are made again.")
+    return whole
+
+
+def _checksum(file: BinaryIO, size: int) -> bytes:
+    """Of the next `size` bytes."""
+    value = 0
+    for start in range(0, size, _CHUNK):
+        value = zlib.crc32(file.read(min(_CHUNK, size - start)), value)
+    return value.to_bytes(_CHECKSUM, "little")
+
+
 class Store:
     """Items, each a few arrays and a dictionary of facts. `keys` must say all that makes them.
 
-    A shard is one file: the arrays' bytes, their index as JSON, and the index's length.
+    A shard is one file: the arrays' bytes, their index as JSON, its length, and a checksum.
     """
 
     def __init__(
@@ -54,7 +91,8 @@ class Store:
             rows = range(len(keys))[start : start + size]
             name = fingerprint(_VERSION, start, keys[start : start + size])
             shards[cache_folder() / "arrays" / name] = rows
-        missing = {path: rows for path, rows in shards.items() if not path.exists()}
+        whole = intact(shards)
+        missing = {path: rows for path, rows in shards.items() if path not in whole}
         _build(missing, make, title, clock)
         self.arrays: list[list[np.ndarray]] = []
         self.facts: list[dict[str, Any]] = []
@@ -74,7 +112,7 @@ class Store:
         return part
 
     def _open(self, path: Path) -> None:
-        mapped = np.asarray(np.memmap(path, dtype=np.uint8, mode="r"))
+        mapped = np.asarray(np.memmap(path, dtype=np.uint8, mode="r"))[:-_CHECKSUM]
         length = int.from_bytes(mapped[-_FOOTER:].tobytes(), "little")
         for places, facts in json.loads(mapped[-_FOOTER - length : -_FOOTER].tobytes()):
             self.arrays.append([np.ndarray(shape, kind, mapped, at) for at, kind, shape in places])
@@ -114,7 +152,7 @@ def _watched(
 
 def _write(path: Path, items: Iterable[Item]) -> None:
     index = []
-    with atomic(path) as temporary, temporary.open("wb") as file:
+    with with_checksum(path) as temporary, temporary.open("wb") as file:
         for arrays, facts in items:
             places = []
             for array in arrays:

@@ -8,11 +8,10 @@ import numpy as np
 from scanfit import ranks
 from scanfit.clock import Clock
 from scanfit.device import Device
-from scanfit.files import atomic
 from scanfit.model.member import batch_size, infer
 from scanfit.nets.classifier import Classifier
 from scanfit.progress import bar
-from scanfit.store import Store
+from scanfit.store import Store, intact, with_checksum
 
 _SECONDS_BETWEEN_SAVES, _BATCHES_TO_JUDGE_BY = 2, 5
 
@@ -22,7 +21,7 @@ class Features:
         self.network, self.store, self.device = device.place(network).eval(), store, device
         self.folder, self.seconds_each = folder, 0.0
         self.known: dict[int, np.ndarray] = {}
-        for file in folder.glob("[0-9]*.npz"):
+        for file in sorted(intact(folder.glob("[0-9]*.npz"))):
             with np.load(file, allow_pickle=False) as saved:
                 self.known.update(zip(saved["rows"].tolist(), saved["features"], strict=True))
         ranks.require_equal(len(self.known))
@@ -53,5 +52,5 @@ class Features:
         return np.stack([self.known[row] for row in rows.tolist()])
 
     def _save(self, rows: list[int]) -> None:
-        with atomic(self.folder / f"{rows[0]}.npz") as temporary:
+        with with_checksum(self.folder / f"{rows[0]}.npz") as temporary:
             np.savez(temporary, rows=rows, features=[self.known[row] for row in rows])

@@ -20,8 +20,8 @@ from scanfit.files import atomic, cache_folder
 from scanfit.io.annotations.labelmap import Annotation
 from scanfit.io.manifest import Case, Manifest
 from scanfit.io.scan import Source
-from scanfit.progress import say
-from scanfit.store import fingerprint, stamp
+from scanfit.progress import say, warn
+from scanfit.store import fingerprint, intact, stamp, with_checksum
 
 _NAME = re.compile(r"([a-z0-9]+?)(_\d+)?$")
 _KINDS = {"ordinal-regression": "ordinal", "multi-class": "multiclass"}
@@ -46,7 +46,9 @@ def download(name: str) -> Path:
         )
     path, url = cache_folder() / "medmnist" / f"{match[0]}.npz", info[f"url{size}"]
     if path.exists():
-        return path
+        if _md5(path) == info[f"MD5{size}"]:
+            return path
+        warn(f"{path} is damaged, and is downloaded again.")
     say(f"Downloading {url}")
     with Clock.paused(), atomic(path) as temporary:
         try:
@@ -56,13 +58,16 @@ def download(name: str) -> Path:
             raise ScanfitError(
                 f"Could not download {url}: {error}. Fetch it yourself and give the file as DATA."
             ) from error
-        with temporary.open("rb") as written:
-            found = hashlib.file_digest(written, "md5").hexdigest()
-        if found != info[f"MD5{size}"]:
+        if (found := _md5(temporary)) != info[f"MD5{size}"]:
             raise ScanfitError(
                 f"{url} arrived with checksum {found} instead of {info[f'MD5{size}']}. Try again."
             )
     return path
+
+
+def _md5(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest()
 
 
 def from_npz(path: Path) -> Manifest:
@@ -112,8 +117,8 @@ def _mapped(path: Path, archive: zipfile.ZipFile, member: str) -> np.ndarray | N
     if member not in archive.namelist():
         return None
     unpacked = cache_folder() / "arrays" / f"{fingerprint(stamp(str(path)))}-{member}"
-    if not unpacked.exists():
-        with atomic(unpacked) as temporary, archive.open(member) as packed:  # noqa: SIM117
+    if not intact([unpacked]):
+        with with_checksum(unpacked) as temporary, archive.open(member) as packed:  # noqa: SIM117
             with temporary.open("wb") as file:
                 shutil.copyfileobj(packed, file, 1 << 20)
     return np.asarray(np.load(unpacked, mmap_mode="r", allow_pickle=False))
