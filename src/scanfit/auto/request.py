@@ -6,6 +6,8 @@ from typing import Any
 
 from scanfit.errors import ScanfitError
 from scanfit.model.folder import StoredRun
+from scanfit.nets.encoders import ENCODERS
+from scanfit.nets.pretrained import require_fitting
 from scanfit.nets.spec import NetSpec
 from scanfit.recipe.named import STARTS, changed, read_recipe
 from scanfit.recipe.options import Options
@@ -26,8 +28,19 @@ class Request:
         named, changes = read_recipe(options.recipe)
         changes = changes | options.changes
         init = changes.get("init", "none")
-        if init in ("imagenet", "none") or Path(init).is_file():
+        if init in ("imagenet", "none"):
             return cls(options, named, changes, None)
+        if Path(init).is_file():
+            request = cls(options, named, changes, None)
+            recipe = request.recipe("tune")
+            if not recipe.model or recipe.model in (*ENCODERS, "small-cnn", "custom"):
+                raise ScanfitError(
+                    f"--init {init} is a weights file. Add --model NAME, the timm network that it "
+                    "was saved from. Other networks start only from a run's folder, and your own "
+                    "module also from the weights that you load into it."
+                )
+            require_fitting(recipe.model, recipe.depth, init)
+            return request
         if not Path(init).is_dir():
             raise ScanfitError(f"--init {init}: give imagenet, none, a run or a weights file.")
         return cls(options, named, changes, StoredRun(Path(init)))

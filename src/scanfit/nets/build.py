@@ -53,16 +53,21 @@ class _NoFirstWeights(TorchFunctionMode):
 
 
 def transfer(weights: dict[str, Tensor], network: nn.Module, origin: str) -> int:
-    """Copies the whole trunk, and what fits of a decoder; heads start anew. Returns the count."""
-    own = network.state_dict()
+    """Copies the whole trunk, and what fits of a decoder; heads start anew. Returns the count.
+
+    A user's segmentation module has no known parts. All that fits is copied, if that is most of it.
+    """
+    own, has_parts = network.state_dict(), isinstance(network, Classifier | UNet | CubeNet)
     taken = {
         name: tensor
         for name, tensor in weights.items()
-        if name.startswith(("trunk.", "decoder."))
+        if (name.startswith(("trunk.", "decoder.")) or not has_parts)
         and name in own
         and own[name].shape == tensor.shape
     }
-    if missing := [name for name in own if name.startswith("trunk.") and name not in taken]:
+    needed = [name for name in own if name.startswith("trunk.") or not has_parts]
+    missing = [name for name in needed if name not in taken]
+    if len(missing) > (0 if has_parts else len(needed) / 2):
         found = tuple(weights[missing[0]].shape) if missing[0] in weights else "nothing"
         raise ScanfitError(
             f"--init {origin} doesn't fit this data: {missing[0]} needs the shape "
