@@ -38,6 +38,8 @@ def test_export_names_no_file(run, tmp_path):
     graph = onnx.load(tmp_path / "m.onnx")
     for weights in graph.graph.initializer:
         weights.ClearField("raw_data")  # numbers can spell any short word by chance
+    for attribute in (attribute for node in graph.graph.node for attribute in node.attribute):
+        attribute.t.ClearField("raw_data")
     assert "Conv" in str(graph) and "lesion" in str(graph)
     for text in (str(graph), (tmp_path / "m.card.md").read_text()):
         assert not any(word in text for word in (".png", ".py", str(run.folder.parent)))

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,11 +26,11 @@ class Standalone(nn.Module):
         super().__init__()
         self.model, self.members = model, nn.ModuleList(model.members)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         model, images = self.model, self._unit(pixels)
         if model.target.kind == "mask":
-            chances = torch.stack([m.weight * m(images) for m in model.members]).sum(0)
-            return chances, torch.tensor(model.target.values)[chances.argmax(dim=1)]
+            each = [m.weight * m(images, windows=not _any_size(model)) for m in model.members]
+            return (torch.stack(each).sum(0),)
         logits = torch.stack([member.weight * member(images) for member in model.members]).sum(0)
         logits = logits * torch.tensor(model.decision.scale) + torch.tensor(model.decision.bias)
         chances = logits.sigmoid() if model.target.kind == "multilabel" else logits.softmax(dim=1)
@@ -55,10 +56,18 @@ class Standalone(nn.Module):
         return torch.cat(channels, dim=1).half().float()
 
 
-def input_shape(model: Model) -> tuple[int, ...]:
-    """Channels × sides: the whole image for classes, one patch for masks."""
+def input_shape(model: Model) -> tuple[int | None, ...]:
+    """Channels × sides of the graph's input, with None for each that is free."""
     steps = model.preprocessing
-    return steps.channels, *(steps.shape or model.members[0].spec.shape)
+    if not (steps.shape or _any_size(model)):
+        return steps.channels, *model.members[0].spec.shape
+    converts = steps.dims == 2 and steps.channels in (1, 3)
+    return None if converts else steps.channels, *[None] * steps.dims
+
+
+def _any_size(model: Model) -> bool:
+    """Whether the networks get volumes of any size. A user's module may take only its patch."""
+    return not model.preprocessing.shape and model.members[0].spec.name != "custom"
 
 
 def write_onnx(model: Model, path: Path, card: str) -> None:
@@ -66,14 +75,20 @@ def write_onnx(model: Model, path: Path, card: str) -> None:
         raise ScanfitError("Export needs scanfit's `onnx` extra. Run: pip install onnx onnxscript")
     import onnx
 
+    steps, is_mask = model.preprocessing, model.target.kind == "mask"
+    shape = steps.shape or model.members[0].spec.shape
+    free = range(2, 2 + steps.dims) if _any_size(model) else ()
+    if free:  # the exporter takes a side that ends as 1, or needs no padding, for a rule
+        multiples = np.prod(model.members[0].spec.strides, axis=0).tolist()
+        shape = tuple((3 + axis) * multiple + 1 for axis, multiple in enumerate(multiples))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         program: Any = torch.onnx.export(
             Standalone(model).eval(),
-            (torch.rand(2, *input_shape(model)),),
-            input_names=["image"],
-            output_names=["probabilities", "decisions"],
-            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            (torch.rand(2, steps.channels, *shape),),
+            input_names=["resized"],
+            output_names=["on_model_grid"] if is_mask else ["probabilities", "decisions"],
+            dynamic_shapes=(dict.fromkeys((0, *free), torch.export.Dim.DYNAMIC),),
             dynamo=True,
             verbose=False,
         )
@@ -88,6 +103,7 @@ def write_onnx(model: Model, path: Path, card: str) -> None:
         *graph.initializer,
     ):
         part.ClearField("metadata_props")  # the exporter's stack traces name this machine's files
+    _add_resizing(graph, model)
     facts = {
         "classes": model.target.classes,
         "thresholds": model.decision.thresholds,
@@ -97,3 +113,32 @@ def write_onnx(model: Model, path: Path, card: str) -> None:
     proto.doc_string = card
     with atomic(path) as temporary:
         temporary.write_bytes(proto.SerializeToString())
+
+
+def _add_resizing(graph: Any, model: Model) -> None:
+    """Leads from `image` to the exported networks, and from them to a mask of the image's size."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    from scanfit.model.resizing import Graph, to_input_grid, to_model_grid
+
+    steps, before, after = model.preprocessing, Graph("before"), Graph("after")
+    batch = graph.input[0].type.tensor_type.shape.dim[0].dim_param
+    names = ["channels", *(("height", "width") if steps.dims == 2 else "xyz")]
+    channels, *sides = (size or name for size, name in zip(input_shape(model), names, strict=True))
+    described = helper.make_tensor_value_info
+    graph.input[0].CopyFrom(described("image", TensorProto.FLOAT, [batch, channels, *sides]))
+    if _any_size(model):  # an input that is also an initializer may be left out
+        graph.input.append(described("spacing", TensorProto.DOUBLE, [steps.dims]))
+        graph.initializer.append(numpy_helper.from_array(np.array(steps.spacing, float), "spacing"))
+    resized = "image" if input_shape(model)[1] else to_model_grid(before, "image", steps, "spacing")
+    before.single(resized, "resized")
+    if model.target.kind == "mask":
+        chances = to_input_grid(after, "on_model_grid", "image", steps.dims)
+        winners = after.ArgMax(after.single(chances, "probabilities"), axis=1, keepdims=0)
+        after.Gather(model.target.values, winners, out="decisions")
+        outputs = [batch, model.target.outputs, *sides]
+        graph.output[0].CopyFrom(described("probabilities", TensorProto.FLOAT, outputs))
+        graph.output.append(described("decisions", TensorProto.INT64, [batch, *sides]))
+    nodes = [*before.nodes, *graph.node, *after.nodes]
+    graph.ClearField("node")
+    graph.node.extend(nodes)

@@ -33,19 +33,19 @@ class Member(nn.Module):
         super().__init__()
         self.spec, self.network, self.weight, self.views = spec, network, weight, views
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Logits per image, or probabilities per voxel."""
-        total = self._view(images)
+    def forward(self, images: Tensor, windows: bool = True) -> Tensor:
+        """Logits per image, or probabilities per voxel. A large scan is cut into `windows`."""
+        total = self._view(images, windows)
         for view in self.views:
             axes = [axis + 2 for axis in view]
-            mirrored = self._view(images.flip(axes))
+            mirrored = self._view(images.flip(axes), windows)
             total = total + (mirrored if self.spec.role == "classify" else mirrored.flip(axes))
         return total / (1 + len(self.views)) if self.views else total
 
-    def _view(self, images: Tensor) -> Tensor:
+    def _view(self, images: Tensor, windows: bool) -> Tensor:
         if self.spec.role == "classify":
             return two_columns(self.network(images).float(), 2)
-        if not needs_windows(self.spec, images.shape[2:]):
+        if not (windows and needs_windows(self.spec, images.shape[2:])):
             return self.network(images).float().softmax(dim=1)
         pixels = _BATCH_PIXELS[images.is_cpu]
         return in_windows(self.network, images, self.spec.shape, pixels).softmax(dim=1)

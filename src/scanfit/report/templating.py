@@ -25,6 +25,6 @@ def templates() -> Environment:
     return environment
 
 
-def model_card(run: dict[str, Any], metrics: dict[str, Any], shape: tuple[int, ...]) -> str:
-    """`run` is run.json. The card names no file, site or patient."""
+def model_card(run: dict[str, Any], metrics: dict[str, Any], shape: tuple[int | None, ...]) -> str:
+    """`run` is run.json, and `shape` the graph's input. The card names no file, site or patient."""
     return templates().get_template("card.md").render(run=run, metrics=metrics, shape=shape) + "\n"
