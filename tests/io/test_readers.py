@@ -13,7 +13,7 @@ from scanfit import ScanfitError
 from scanfit.dataset.survey import shrunk
 from scanfit.io.annotations.raster import read_raster
 from scanfit.io.layouts import find
-from scanfit.io.readers import read_image
+from scanfit.io.readers import read_image, read_scan
 from scanfit.io.scan import Source
 from scanfit.pipeline.preprocessing import Preprocessing
 
@@ -188,7 +188,8 @@ def with_pixels(folder):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", with_pixels(PYDICOM))
 def test_pydicom_samples_agree_with_gdcm(name):
-    ours = made.read(PYDICOM / name).pixels.astype(float)
+    derived = name.startswith(("rtdose", "liver"))  # They are refused as scans.
+    ours = read_scan(Source.file(PYDICOM / name), labels=derived).pixels.astype(float)
     try:
         file = PYDICOM / TWINS.get(name, name)
         theirs = sitk.GetArrayFromImage(sitk.ReadImage(file, imageIO="GDCMImageIO"))

@@ -66,6 +66,9 @@ def onto(mask: Scan, image: Scan, *, trusted: bool = False) -> np.ndarray:
     or one that shifts a mask of the image's own size. The error does not name the file.
     """
     own, target = mask.grid or mask.plane, image.grid or image.plane
+    if own and target and target.slices is not None and own.shape[2] == len(target.slices):
+        mask = _spread(mask, own, target)
+        own = mask.grid
     if own is None or target is None:
         pixels = _by_index(mask, image)
     elif _placed(own) or trusted:
@@ -83,6 +86,23 @@ def onto(mask: Scan, image: Scan, *, trusted: bool = False) -> np.ndarray:
     raise ScanfitError(
         f"the mask has {describe_grid(mask)}, but its image has {describe_grid(image)}; {advice}"
     )
+
+
+def _spread(mask: Scan, own: Grid, target: Grid) -> Scan:
+    """Converters keep an unevenly spaced series' slices, and give them all the mean spacing."""
+    assert target.slices is not None
+    ends = np.linalg.solve(target.affine, own.affine)[2] @ [
+        [0, 0],
+        [0, 0],
+        [0, own.shape[2] - 1],
+        [1, 1],
+    ]
+    if own.slices is not None or not np.allclose(sorted(ends), target.slices[[0, -1]], atol=0.1):
+        return mask
+    nearest = np.interp(range(target.shape[2]), target.slices, range(own.shape[2])).round()
+    nearest = nearest if ends[0] < ends[1] else own.shape[2] - 1 - nearest[::-1]
+    scale = np.diag([1, 1, (own.shape[2] - 1) / (target.shape[2] - 1), 1])
+    return oriented(_stored(mask)[..., nearest.astype(int)], own.affine @ scale)
 
 
 def _placed(grid: Grid) -> bool:

@@ -60,7 +60,8 @@ class Scan:
 
     A 2D DICOM image has no `grid`, as its mask is a picture. Its place is in `plane`, and
     `directions` has the sides of the patient to which its rows and its columns run, such as `LF`.
-    `exif` is the EXIF orientation by which a picture was turned, or 1.
+    `exif` is the EXIF orientation by which a picture was turned, or 1. A picture that is read as a
+    mask keeps its `alpha` channel, or its indices and their RGBA `palette`.
     """
 
     pixels: np.ndarray
@@ -73,6 +74,8 @@ class Scan:
     plane: Grid | None = None
     directions: str = ""
     exif: int = 1
+    alpha: np.ndarray | None = None
+    palette: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

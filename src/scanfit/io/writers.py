@@ -68,9 +68,12 @@ def write_mask(
                 np.save(file, mask)
         elif scan.grid is None and colours and mask.ndim == 2 and max(mask.max(), *colours) < 256:
             _with_palette(mask, colours).save(temporary)
+        elif name.endswith(TIFF):
+            from scanfit.io.readers.tiff import write_tiff
+
+            write_tiff(temporary, mask, scan, source.files[0])
         elif scan.grid is None:
-            first, *pages = map(Image.fromarray, np.moveaxis(np.atleast_3d(mask), -1, 0))
-            first.save(temporary, append_images=pages)
+            Image.fromarray(mask).save(temporary)
         elif name.endswith(NIFTI):
             from scanfit.io.readers.nifti import write_nifti
 

@@ -73,6 +73,7 @@ def _holds_spacing(path: Path) -> bool:
 
 
 def read_scan(source: Source, *, labels: bool = False) -> Scan:
+    """Decodes any source. With `labels` it is a mask, whose stored values are kept."""
     try:
         if source.array is not None:
             scan = Scan(source.array)
@@ -81,7 +82,7 @@ def read_scan(source: Source, *, labels: bool = False) -> Scan:
         elif source.series:
             from scanfit.io.readers.dicom import read_series
 
-            scan = read_series(source.files)
+            scan = read_series(source.files, labels=labels)
         else:
             scan = _read_file(source.files[0], labels)
     except MemoryError:
@@ -102,6 +103,10 @@ def read_scan(source: Source, *, labels: bool = False) -> Scan:
 
 def _read_file(file: str, labels: bool) -> Scan:
     name = file.lower()
+    if name.endswith(TIFF):
+        from scanfit.io.readers.tiff import read_tiff
+
+        return read_tiff(file, labels=labels)
     if name.endswith(PICTURES):
         from scanfit.io.readers.picture import read_picture
 
@@ -118,7 +123,7 @@ def _read_file(file: str, labels: bool) -> Scan:
         return _read_array(file)
     from scanfit.io.readers.dicom import read_dicom
 
-    return read_dicom(file)
+    return read_dicom(file, labels=labels)
 
 
 def _read_array(file: str) -> Scan:

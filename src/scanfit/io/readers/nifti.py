@@ -5,6 +5,7 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from nibabel.affines import from_matvec
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from scanfit.io.geometry import oriented
@@ -68,4 +69,4 @@ def _rectangular(mask: np.ndarray, affine: np.ndarray) -> tuple[np.ndarray, np.n
     for k, (i, j) in enumerate(shifts - first):
         wide[i : i + mask.shape[0], j : j + mask.shape[1], k] = mask[..., k]
     axes = axes * steps.diagonal()
-    return wide, nibabel.affines.from_matvec(axes, affine[:3, 3] + axes[:, :2] @ first)
+    return wide, from_matvec(axes, affine[:3, 3] + axes[:, :2] @ first)

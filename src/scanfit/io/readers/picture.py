@@ -1,46 +1,57 @@
-"""PNG, JPEG, TIFF and the like, as a viewer shows them."""
+"""PNG, JPEG and the like, as a viewer shows them."""
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from scanfit.errors import ScanfitError
 from scanfit.io.scan import Scan, check_size
 
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 
 
 def read_picture(file: str, *, labels: bool) -> Scan:
-    """A mask (`labels`) keeps its palette indices. The pages of a TIFF make a volume."""
+    """A mask (`labels`) keeps its palette indices and its alpha channel."""
     with Image.open(file) as picture:
-        pages = getattr(picture, "n_frames", 1) if picture.format == "TIFF" else 1
-        check_size((*picture.size, pages))
-        if pages > 1:
-            planes = [_pixels(page, labels) for page in ImageSequence.Iterator(picture)]
-            return Scan(np.stack(planes, axis=-1))
-        if picture.mode in ("RGB", "RGBA") and ";16" in str(picture.tile[:1]):
-            from scanfit.io.readers.itk import read_itk
-
-            return Scan(read_itk(file).pixels[:3])  # Pillow would drop the low 8 bits
-        if labels and picture.format == "JPEG":
-            return Scan(_two_levels(np.asarray(ImageOps.exif_transpose(picture).convert("L"))))
-        return Scan(_pixels(picture, labels))
+        check_size(picture.size)
+        return read_page(picture, file, labels=labels)
 
 
-def _two_levels(mask: np.ndarray) -> np.ndarray:
-    """JPEG blurs a mask's values, which only black and white survive."""
-    if mask.max() > 0 and (mask.max() < 128 or ((mask > 64) & (mask < 192)).mean() > 0.01):
-        raise ScanfitError("a JPEG mask must be black and white; save it as PNG")
-    return (mask[None] >= 128) * np.uint8(255)
-
-
-def _pixels(picture: Image.Image, labels: bool) -> np.ndarray:
+def read_page(picture: ImageFile.ImageFile, file: str, *, labels: bool) -> Scan:
+    deep = picture.mode in ("RGB", "RGBA") and ";16" in str(picture.tile[:1])
     inverted = getattr(picture, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+    if deep_grey := deep and "LA;16B" in str(picture.tile[:1]):
+        # Pillow would drop the low 8 bits. Read as RGBA, a pixel's four bytes stay as they are.
+        picture.tile = [tile._replace(args="RGBA") for tile in picture.tile]
+    exif = picture.getexif().get(ExifTags.Base.Orientation, 1)
+    exif = int(exif) if exif in range(1, 9) else 1
+    if deep_grey:
+        grey, alpha = exif_turned(np.moveaxis(np.asarray(picture).view(">u2"), -1, 0), exif)
+        return Scan(grey[None], exif=exif, alpha=alpha.astype(np.uint16) if labels else None)
+    if deep and (picture.format != "TIFF" or getattr(picture, "n_frames", 1) == 1):
+        from scanfit.io.readers.itk import read_itk
+
+        bands = read_itk(file).pixels  # Pillow would drop the low 8 bits.
+        bands = bands if picture.format == "TIFF" else exif_turned(bands, exif)
+        return Scan(bands[:3], exif=exif, alpha=bands[3] if labels and len(bands) > 3 else None)
     ImageOps.exif_transpose(picture, in_place=True)
-    if picture.mode.startswith("I;16") and inverted:  # Pillow inverts only up to 8 bits
-        return 65535 - np.asarray(picture)[None]
-    if picture.mode.startswith(("I", "F")) or (labels and picture.mode == "P"):
-        return np.asarray(picture)[None]
+    if picture.mode.startswith("I;16") and inverted:  # Pillow inverts only up to 8 bits.
+        return Scan(65535 - np.asarray(picture)[None], exif=exif)
+    if picture.mode.startswith(("I", "F")):
+        return Scan(np.asarray(picture)[None], exif=exif)
+    if labels and picture.mode == "P":
+        indices = picture.crop((0, 0, 256, 1))  # The crop has the same palette and transparency.
+        indices.frombytes(bytes(range(256)))
+        palette = np.asarray(indices.convert("RGBA"))[0]
+        return Scan(np.asarray(picture)[None], exif=exif, palette=palette)
+    has_alpha = labels and picture.mode in ("LA", "PA", "RGBA")
+    alpha = np.asarray(picture.getchannel("A")) if has_alpha else None
     colours = np.reshape(picture.getpalette() or [0, 0, 1], (-1, 3))
     if picture.mode in ("1", "L", "LA") or not np.ptp(colours, axis=1).any():
-        return np.asarray(picture.convert("L"))[None]
-    return np.stack([np.asarray(band) for band in picture.convert("RGBA").split()[:3]])
+        return Scan(np.asarray(picture.convert("L"))[None], exif=exif, alpha=alpha)
+    bands = np.stack([np.asarray(band) for band in picture.convert("RGBA").split()[:3]])
+    return Scan(bands, exif=exif, alpha=alpha)
+
+
+def exif_turned(pixels: np.ndarray, exif: int) -> np.ndarray:
+    """Stored pixels as they are shown with this EXIF orientation. Rows and columns come last."""
+    flipped = ((), (-1,), (-2, -1), (-2,))[(exif - 1) % 4]
+    return np.flip(pixels.swapaxes(-2, -1) if exif > 4 else pixels, flipped)
