@@ -124,6 +124,7 @@ def test_what_an_unknown_label_holds_changes_nothing(table, tmp_path, monkeypatc
     pd.testing.assert_frame_equal(one.predictions, other.predictions)
     rule = json.loads((one.folder / "run.json").read_text())["decision"]["rule"]
     assert rule == options.get("threshold", "prevalence")
+    assert one.metrics["out_of_fold" if options else "val"]["classes"]["other"]["f1"]["high"]
     recorded = one.predictions.query("known_other")
     assert len(recorded) == 30
     assert one.metrics["test"]["classes"]["other"]["auc"]["value"] == pytest.approx(

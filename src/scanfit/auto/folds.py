@@ -1,6 +1,7 @@
 """Training several times: for cross-validation, and without each site in turn."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -61,13 +62,35 @@ def cross_validate(
             tuned = [member for member in model.members if member.spec not in trainer.frozen]
             turns.reserve += sum(prediction_seconds(trainer, study, m, test) for m in tuned)
     rows, ensemble = np.concatenate(folds), replace(models[0], members=_merged(trainer, models))
-    pooled = outcomes[0].joined(outcomes[1:])  # type: ignore[arg-type]
-    if isinstance(pooled, ClassOutcomes):
-        ensemble.decision = decide(trainer, study, rows, np.vstack(logits))
-        undecided = np.isin(pooled.classes, ensemble.decision.undecided(ensemble.target))
-        pooled = replace(pooled, decided=pooled.decided & ~undecided)
     numbers = np.repeat(np.arange(count) + 1, list(map(len, folds)))
+    if logits:
+        ensemble.decision = decide(trainer, study, rows, np.vstack(logits))
+    if ensemble.target.kind == "multilabel":
+        outcomes = [*_decided_by_others(trainer, study, ensemble, rows, np.vstack(logits), numbers)]
+    pooled = outcomes[0].joined(outcomes[1:])  # type: ignore[arg-type]
     return Learnt(ensemble, rows, pooled, []), numbers
+
+
+def _decided_by_others(
+    trainer: Trainer,
+    study: Study,
+    ensemble: Model,
+    rows: np.ndarray,
+    logits: np.ndarray,
+    numbers: np.ndarray,
+) -> Iterator[ClassOutcomes]:
+    """Each fold's findings, at the calibration and thresholds that the other folds give.
+
+    A fold's own validation split is too small to decide on the findings that the ensemble does.
+    """
+    target = ensemble.target
+    undecided = np.isin(target.classes, ensemble.decision.undecided(target))
+    for own in numbers == np.unique(numbers)[:, None]:
+        decision = decide(trainer, study, rows[~own], logits[~own])
+        found = decision.outcomes(
+            target, logits[own], study.truth[rows[own]], study.known[rows[own]]
+        )
+        yield replace(found, decided=found.decided & ~undecided)
 
 
 def _merged(trainer: Trainer, models: list[Model]) -> list[Member]:

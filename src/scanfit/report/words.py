@@ -122,8 +122,8 @@ def undecided_sentence(metrics: dict[str, Any]) -> str:
     if not (names := metrics.get("threshold", {}).get("undecided")):
         return ""
     return (
-        f"No decision is made on {_some(names)}: too few held-out patients could set a threshold, "
-        "so only a probability is given. More cases or --folds 5 would give more to set it on."
+        f"No decision is made on {_some(names)}, and only a probability is given: there were too "
+        "few held-out patients to set a threshold. Add cases, or hold out more with --folds 5."
     )
 
 

@@ -143,16 +143,20 @@ class ClassOutcomes:
         if (counted := positives[kept & (positives > 0)]).size > 1:
             bias = _PRECISION_BIAS * (1 / counted).mean()
             found["average_precision"] = replace(found["average_precision"], bias=bias)
-        found["accuracy"] = found["accuracy_at_threshold"] = support_of_mean(seen, everyone)
-        found["brier"] = found["medmnist_accuracy"] = support_of_mean(recorded, everyone)
+        # In a mean over all patients, the added one errs on one class at least, and not on all.
+        reach = 1 / len(self.scored)
+        found["specificity"] = replace(found["specificity"], reach=1 / kept.sum())
         if self.kind in ("binary", "multilabel"):
             both = np.append(has[kept], lacks[kept])
             found["balanced_accuracy"] = support_of_mean(both, everyone)
-        else:  # a case can be taken for only one other class
+            found["accuracy"] = replace(support_of_mean(seen, everyone), reach=reach)
+            found["accuracy_at_threshold"] = found["accuracy"]
+            found["brier"] = replace(support_of_mean(recorded, everyone), reach=reach)
+            found["medmnist_accuracy"] = found["brier"]
+        else:
             found["balanced_accuracy"] = found["sensitivity"]
             found["accuracy"] = found["medmnist_accuracy"] = Support(everyone)
-            found["specificity"] = replace(found["specificity"], reach=1 / max(kept.sum() - 1, 1))
-            found["brier"] = Support(everyone, (0.0, 2 / len(self.classes)))
+            found["brier"] = Support(everyone, (0.0, 2 * reach))
         # Agreement beyond chance shows only in the patients outside the commonest grade.
         return found | {"kappa": Support(lacks.min(), (-1.0, 1.0))}
 

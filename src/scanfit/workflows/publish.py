@@ -137,7 +137,7 @@ def publish_run(
         if folds is not None and seen:
             warn("The starting weights saw these cases, so the folds' figures count as validation.")
     decision = learnt.model.decision
-    if decision.thresholds and decision.cases < _FEW_FOR_A_THRESHOLD and folds is None:
+    if any(decision.thresholds) and decision.cases < _FEW_FOR_A_THRESHOLD and folds is None:
         warn(
             f"The threshold rests on {decision.cases} cases. With --folds 5 it would use them all."
         )
