@@ -1,5 +1,6 @@
 """No command replaces a user's file, and a bad input costs no other input its result."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import made
@@ -139,6 +140,14 @@ def test_a_rerun_finishes_the_job_and_keeps_corrections(command, tmp_path):
         with pytest.raises(ScanfitError, match="stay as they are"):
             call(MASKS, inputs, out=out)
     assert contents(out) == before
+
+
+def test_masks_come_back_in_the_colours_that_they_were_learnt_from(tmp_path):
+    model, (_, (picture, *_)) = scanfit.load(MASKS), KINDS["masks-2d"](tmp_path / "data")
+    model.target = replace(model.target, colours={1: "#ff0000", 4: "#00ff00"})
+    scanfit.predict(model, picture, out=tmp_path)
+    shown, (mask,) = np.array(Image.open(tmp_path / "0.png").convert("RGB")), model.predict(picture)
+    np.testing.assert_array_equal(shown, np.dstack([mask == 1, mask == 4, mask < 0]) * 255)
 
 
 def test_outputs_inside_the_input_folder_are_not_inputs_of_a_rerun(tmp_path):
