@@ -42,6 +42,8 @@ def clear_cache() -> None:
     for part in _CACHED:
         if (cache_folder() / part).exists():
             shutil.rmtree(cache_folder() / part)
+    with suppress(OSError):  # it may hold a user's files
+        cache_folder().rmdir()
 
 
 class Outputs:
