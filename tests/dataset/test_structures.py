@@ -7,6 +7,7 @@ import made
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from scanfit import ScanfitError
 from scanfit.auto.assess import assess
@@ -76,6 +77,34 @@ def test_ones_and_whites_are_one_structure_unless_a_file_has_both():
     assert surveyed(case(stripes(1, 255)), case(stripes(255))).target().values == (0, 1, 255)
     assert surveyed(case(stripes(1)), case(stripes(2))).target().values == (0, 1, 2)
     assert surveyed(case(stripes(255), polyp=(1,))).target().structures == {"polyp": (255,)}
+
+
+def painted(path, indices, *colours, **declared):
+    picture = Image.fromarray(stripes(*indices))
+    picture.putpalette(bytes.fromhex("000000" + "".join(colours)))
+    picture.save(path)
+    masks = (Annotation(Source.file(path)),)
+    return Case(case(stripes()).image, annotations=masks, declared=declared)
+
+
+def test_colours_are_matched_in_palettes_of_any_order(tmp_path):
+    one = painted(tmp_path / "a.png", (1, 2), "ff0000", "123456", liver=(1,), spleen=(2,))
+    other = painted(tmp_path / "b.png", (2, 1), "123456", "ff0000", liver=(1,), spleen=(2,))
+    assert surveyed(one).target().classes == ("liver", "spleen")
+    found = surveyed(one, other)
+    target = found.target()
+    (red,), (blue,) = target.structures["red"], target.structures["#123456"]
+    assert target.colours == {red: "#ff0000", blue: "#123456"} and len(target.classes) == 2
+    assert values(found) == [[red, blue]] * 2 and "not used" in texts(found)
+    new = surveyed(painted(tmp_path / "c.png", (1,), "ff0000")).matched_to(target)
+    assert values(new) == [[red, 0]]
+
+
+def test_a_run_that_knows_only_palette_indices_is_matched_by_them(tmp_path):
+    model = Target("mask", ("1", "2"), values=(0, 1, 2), structures={"1": (1,), "2": (2,)})
+    masks = (2, 1), (2,), (2,)
+    cases = [painted(tmp_path / f"{n}.png", m, "ff0000", "ffffff") for n, m in enumerate(masks)]
+    assert values(surveyed(*cases).matched_to(model)) == [[2, 1], [2, 0], [2, 0]]
 
 
 def test_sites_are_matched_by_name():

@@ -109,6 +109,24 @@ def test_rtstruct_with_a_hole_an_island_and_an_overlap(tmp_path, way):
     assert not found["Wire"].any() and set(labels.notes) == {NO_AREA, OVERLAP}
 
 
+def test_contours_fill_the_thickness_of_unevenly_spaced_slices(tmp_path):
+    places = [0, 1, 2, 3, 4, 7, 10, 13, 16]
+    for at in places:
+        made.dicom(
+            tmp_path / f"scan/{at}.dcm",
+            made.picture(at)[:13, :15],
+            PixelSpacing=[0.5, 0.8],
+            SliceThickness=2 if at < 5 else 6,
+            ImageOrientationPatient=list(AXIAL),
+            ImagePositionPatient=place(AXIAL, at, 0, 0),
+        )
+    image = read_image(Source("scan", tuple(map(str, tmp_path.glob("scan/*"))), series=True))
+    rois = {"GTV": [contour(AXIAL, at, (1, 9), (2, 10)) for at in (3, 4, 7, 10)]}
+    found = by_name(read(rtstruct(tmp_path / "rs.dcm", rois), image, "rtstruct"), image)["GTV"]
+    heights = np.linspace(0, 16, len(found))
+    np.testing.assert_array_equal(found[:, 4, 4], (heights > 2.5) & (heights < 11.5))
+
+
 def test_finer_contours_do_not_cancel_and_names_lose_the_patient(tmp_path):
     image = series(tmp_path / "scan")
     rois = {"GTV_Doe_A123": [contour(AXIAL, at, (1, 9), (2, 10)) for at in (1, 1, 1.3)]}

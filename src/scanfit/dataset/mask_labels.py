@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from scanfit.dataset.instances import are_instances
@@ -39,6 +39,30 @@ class MaskLabels:
     spellings: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     declared: dict[Label, int] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+
+    def check_colours(self) -> None:
+        """A colour's number means nothing if it differs between the files of a site, and then a
+        dataset.json can't name the colours, unless there is only one."""
+        sites = defaultdict(list)
+        for row, case in enumerate(self.cases):
+            if any(colour for _, _, colour in self.facts[row]["legend"]):
+                sites[case.site, repr(case.declared)].append(row)
+        for site, rows in sites.items():
+            pairs = {
+                (value, colour) for row in rows for value, _, colour in self.facts[row]["legend"]
+            }
+            colours = {colour for _, colour in pairs}
+            if len(pairs) == len(colours) and all(self.facts[row]["numbered"] for row in rows):
+                continue
+            for row in rows:
+                self.facts[row] = self.facts[row] | {"numbered": False}
+            if (declared := self.cases[rows[0]].declared) and max(len(declared), len(colours)) > 1:
+                text = "dataset.json names values, but the masks hold colours, so it is not used."
+                self.note(text, rows)
+                self.cases = [
+                    replace(case, declared={}) if (case.site, repr(case.declared)) == site else case
+                    for case in self.cases
+                ]
 
     def read(self) -> None:
         """Sites that declare the most come first, so that others' regions are unions of theirs."""
@@ -163,7 +187,8 @@ class MaskLabels:
         values: dict[Label, Counter[int]] = defaultdict(Counter)
         for own, facts in zip(self.labels, self.facts, strict=True):
             for value, label in own.items() if facts["numbered"] else ():
-                values[label][value] += 1
+                if facts["legend"] or not label.colour:  # a grey of 255 is no palette index
+                    values[label][value] += 1
         return values
 
     def name(self, label: Label) -> str:

@@ -33,6 +33,7 @@ def quoted(names: Sequence[str]) -> str:
 def unify(cases: list[Case], facts: list[dict[str, Any]]) -> Structures:
     """`facts` are the survey's, with each label map's `values` and `legend`."""
     matching = MaskLabels(cases, list(facts))
+    matching.check_colours()
     matching.read()
     matching.unite_instances()
     matching.unite_marks()
@@ -40,7 +41,7 @@ def unify(cases: list[Case], facts: list[dict[str, Any]]) -> Structures:
     numbers = _numbers(matching)
     lookups = [{value: numbers[label] for value, label in own.items()} for own in matching.labels]
     labels = sorted((label for label in numbers if numbers[label] > 0), key=numbers.__getitem__)
-    keys = [name_key(name) for case in cases for name in case.declared]
+    keys = [name_key(name) for case in matching.cases for name in case.declared]
     keys += [key for label in labels for key in sorted(label.names)]
     members = {
         matching.name(Label(frozenset([key]))): [x for x in labels if key in x.names]
@@ -59,8 +60,10 @@ def unify(cases: list[Case], facts: list[dict[str, Any]]) -> Structures:
         colours |= {numbers[label]: label.colour for label in labels if label.colour}
     values = (0, *(numbers[label] for label in labels))
     target = Target("mask", tuple(structures), values=values, structures=structures)
-    numbered = all(own["numbered"] for own in matching.facts) and all(
-        new in (old, 0, IGNORED) for lookup in lookups for old, new in lookup.items()
+    numbered = all(
+        own["numbered"] and (new in (old, 0, IGNORED) or (new in colours and not own["legend"]))
+        for lookup, own in zip(lookups, matching.facts, strict=True)
+        for old, new in lookup.items()
     )
     unknown = _unknown(matching, [name for name in structures if name_key(name) in keys])
     return Structures(
