@@ -16,8 +16,7 @@ from scanfit.dataset.instances import compact
 from scanfit.dataset.mask_labels import mask_finding
 from scanfit.dataset.matching import matched
 from scanfit.dataset.patients import header_ids, patient_ids
-from scanfit.dataset.problems import by_cause, structure_findings
-from scanfit.dataset.problems import unusable as unusable
+from scanfit.dataset.problems import by_cause, structure_findings, unusable
 from scanfit.dataset.structures import Structures, unify
 from scanfit.dataset.target import MAX_CLASSES, Target
 from scanfit.errors import ScanfitError
