@@ -12,7 +12,7 @@ def _seeds(bench, name, *options):
             seed=seed,
             options=options,
             leak_free=leak_free,
-            **run.figures("auc", "accuracy", cases="test_all"),
+            **run.figures("auc", "medmnist_accuracy", cases="test_all"),
         )
 
 

@@ -30,8 +30,8 @@ def test_litter_and_other_spellings_of_splits_change_nothing(tmp_path):
 
 
 def test_an_image_outside_the_class_folders_is_not_dropped_silently(tmp_path):
-    with pytest.raises(ScanfitError, match=r"loose\.png"):
-        find([files(tmp_path, "a/1.png", "b/2.png", "loose.png")])
+    (finding,) = find([files(tmp_path, "a/1.png", "b/2.png", "loose.png")]).findings
+    assert (finding.kind, finding.files) == ("unused", (str(tmp_path / "loose.png"),))
 
 
 def test_tuberculosis_sets_as_they_unpack_and_flat(tmp_path):
@@ -108,6 +108,10 @@ def test_decathlon_and_nnunet_folders(tmp_path, labels, structures):
         (["notumor", "glioma"], (), "glioma"),
         (["Parasitized", "Uninfected"], (), "Parasitized"),
         (["benign", "normal"], (), "benign"),
+        (["normal", "nonunion"], (), "nonunion"),
+        (["benign", "non-hodgkin"], (), "non-hodgkin"),
+        (["control", "normal pressure hydrocephalus"], (), "normal pressure hydrocephalus"),
+        (["COVID", "non-COVID"], (), "COVID"),
         (["10", "9"], (), "10"),
         (["cat", "dog"], ("cat",), "cat"),
         (["0", "1", "2", "3", "4"], ("2", "3", "4"), "2+3+4"),

@@ -2,6 +2,7 @@ import made
 import pandas as pd
 import pytest
 
+import scanfit
 from scanfit import ScanfitError
 from scanfit.dataset.classes import class_target
 from scanfit.io.layouts import find
@@ -51,7 +52,7 @@ def test_spellings_of_a_label_are_one_class_and_none_is_a_class(tmp_path):
 def test_all_bad_rows_are_named_together(tmp_path):
     file = made.table(tmp_path, ["a.png,x", "b.png,", "gone.png,x", "a.png,y"])
     (tmp_path / "gone.png").unlink()
-    message = r"(?s)row 3: the label is empty.*row 4: .*gone.png does not.*row 5: .*label in row 2"
+    message = r"(?s)label is empty.*row 3.*does not exist.*row 4 \(gone.png.*labels.*row 5.*row 2"
     with pytest.raises(ScanfitError, match=message):
         find([file])
 
@@ -65,3 +66,107 @@ def test_columns_of_zeros_and_ones_are_findings(tmp_path):
     assert (target.kind, target.classes) == ("multilabel", ("mass", "edema"))
     assert target.encode(manifest.cases).tolist() == [[1, 0], [1, 1], [0, 0]]
     assert class_target(find([file], label="Edema")).kind == "binary"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+def test_accents_survive_any_usual_encoding_and_a_macs_file_names(tmp_path, encoding):
+    made.table(tmp_path, ["La\u0308sion.png,x", "m.png,x"])
+    text = "image;label\nLäsion.png;bösartig\nm.png;œdème\n"
+    (tmp_path / "labels.csv").write_text(text, encoding=encoding)
+    assert [labels for _, labels, _ in cases(tmp_path / "labels.csv")] == [
+        ("bösartig",),
+        ("œdème",),
+    ]
+
+
+def test_an_accent_or_a_full_stop_makes_no_third_class(tmp_path):
+    labels = ["bénin", "bénin", "be\u0301nin", "malin", "malin", "malin."]
+    file = made.table(tmp_path, [f"{n}.png,{label}" for n, label in enumerate(labels)])
+    assert class_target(find([file])).classes == ("bénin", "malin")
+
+
+def test_a_misspelt_label_and_an_untold_positive_class_are_pointed_out(tmp_path):
+    rows = [f"{n}.png,{('gutartig', 'bösartig')[n % 2]}" for n in range(24)]
+    assert "do not tell; --positive" in str(scanfit.check(made.table(tmp_path, rows)))
+    found = scanfit.check(made.table(tmp_path, [*rows, "x.png,gutartg"]))
+    assert "misspelt label" in [finding.kind for finding in found.findings]
+
+
+@pytest.mark.parametrize("header", ["Bild,Befund", "id,level", None])
+def test_the_column_whose_values_name_files_is_the_image(tmp_path, header):
+    for n in range(6):
+        made.save(tmp_path / f"part_{n // 3}/IMG_{n}.jpeg", made.picture(n))
+    rows = [f"IMG_{n}{'' if header else '.jpeg'},{'ab'[n % 2]}" for n in range(6)]
+    (file := tmp_path / "t.csv").write_text("\n".join(filter(None, [header, *rows])))
+    for data in (file, tmp_path):
+        assert [(name[-6], *labels) for name, labels, _ in cases(data)] == list(
+            zip("012345", "ababab", strict=True)
+        )
+
+
+def test_a_stray_column_is_never_the_label_unasked(tmp_path):
+    rows = [f"{('normal', 'ill')[n % 2]}/{n}.png,{n // 2 % 2}" for n in range(8)]
+    made.table(tmp_path / "a", rows, "image,reviewed")
+    with pytest.raises(ScanfitError, match=r"(?s)--label reviewed.*--task classify"):
+        find([tmp_path / "a"])
+    assert class_target(find([tmp_path / "a"], task="classify")).classes == ("ill", "normal")
+    assert class_target(find([tmp_path / "a"], label="reviewed")).classes == ("0", "1")
+    file = made.table(tmp_path / "b", [row.split("/")[1] for row in rows], "image,reviewed")
+    assert scanfit.check(file).task == "none"
+    rows = [f"{n}.png,{'xy'[n % 2]},{n // 2 % 2}" for n in range(8)]
+    with pytest.raises(ScanfitError, match=r"(?s)--label dx.*--label biopsied"):
+        find([made.table(tmp_path / "c", rows, "image,dx,biopsied")])
+
+
+def test_one_1_in_each_row_makes_classes(tmp_path):
+    rows = ["a.png,1.0,0.0,0.0", "b.png,0.0,1.0,0.0", "c.png,0.0,0.0,1.0"]
+    target = class_target(find([made.table(tmp_path, rows, "image,MEL,NV,BCC")]))
+    assert (target.kind, target.classes) == ("multiclass", ("MEL", "NV", "BCC"))
+
+
+def test_uncertain_findings_are_unknown_and_blanks_are_absent(tmp_path):
+    file = made.table(tmp_path, ["a.png,1,-1.0", "b.png,,1", "c.png,0,0"], "Path,mass,edema")
+    manifest = find([file])
+    target = class_target(manifest)
+    assert target.encode(manifest.cases).tolist() == [[1, 0], [0, 1], [0, 0]]
+    assert target.known(manifest.cases).tolist() == [[1, 0], [1, 1], [1, 1]]
+    assert "1 empty cells among the findings count as absent" in manifest.findings[0].text
+    for options in ({"label": "edema"}, {"positive": ("edema",)}):
+        assert [name[-5] for name, *_ in cases(file, **options)] == ["b", "c"]
+
+
+def test_a_finding_that_a_site_did_not_record_is_unknown_there(tmp_path):
+    tables = [
+        made.table(tmp_path / "a", ["1.png,1,1", "2.png,0,0"], "image,mass,edema"),
+        made.table(tmp_path / "b", ["1.png,1,1", "2.png,0,0"], "image,Edema,hernia"),
+        made.table(tmp_path / "c", ["1.png,1", "2.png,0"], "image,Mass"),
+    ]
+    manifest = find(tables)
+    target = class_target(manifest)
+    assert [name.lower() for name in target.classes] == ["mass", "edema", "hernia"]
+    known = [[1, 1, 0], [0, 1, 1], [1, 0, 0]]
+    assert target.encode(manifest.cases)[::2].tolist() == known
+    assert target.known(manifest.cases)[1::2].tolist() == known
+
+
+def test_uncertain_findings_train_and_another_site_is_evaluated_by_name(tmp_path):
+    rows = [f"{n}.png,{n % 2},{-1 if n % 5 == 0 else n // 2 % 2}" for n in range(60)]
+    table = made.table(tmp_path / "a", rows, "image,mass,edema")
+    run = scanfit.train(table, out=tmp_path / "run", **made.QUICK)
+    unsure = run.predictions["image"].str.contains(r"[05]\.png")
+    assert list(run.predictions["known_edema"]) == list(~unsure)
+    other = made.table(tmp_path / "b", [f"{n}.png,0,{n % 2}" for n in range(90)], "image,cyst,Mass")
+    found = scanfit.evaluate(run, other, out=tmp_path / "out").metrics["test_all"]["classes"]
+    assert found["edema"]["specificity"]["value"] is None
+    assert found["mass"]["auc"]["value"] is not None
+
+
+def test_a_table_for_each_split_and_one_of_patients_are_read_together(tmp_path):
+    made.table(tmp_path, [f"im/{n}.png,{n % 2}" for n in range(4)], name="train.csv")
+    made.table(tmp_path, [f"im/{n}.png,{n % 2}" for n in range(4, 6)], name="test_labels.csv")
+    (tmp_path / "who.csv").write_text("\n".join(["id,patient", *(f"{n},P{n}" for n in range(6))]))
+    found = [(case.split, case.patient) for case in find([tmp_path]).cases]
+    assert found == [("train" if n < 4 else "test", f"P{n}") for n in range(6)]
+    made.table(tmp_path, ["im/0.png,1", "im/1.png,1"], name="second opinion.csv")
+    with pytest.raises(ScanfitError, match=r"(?s)different labels.*second opinion"):
+        find([tmp_path])

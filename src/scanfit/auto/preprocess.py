@@ -62,6 +62,7 @@ def plan_preprocessing(study: Study, request: Request, voxels: int, whole: bool)
         shape=tuple(max(1, round(side)) for side in shape) if fixed else None,
         spacing=None if fixed or spacing is None else tuple(spacing.round(5).tolist()),
         crop=recipe.crop and bool(study.truth.size) and survey.dims == 2,
+        channel_names=survey.manifest.channels,
     )
 
 

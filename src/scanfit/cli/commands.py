@@ -1,5 +1,6 @@
 """Each command is a thin call of the Python function with its name."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,7 @@ Data = Annotated[list[str], typer.Argument(help="A folder, table, .npz or medmni
 Inputs = Annotated[list[str], typer.Argument(help="Images, folders, tables or .npz files.")]
 Run = Annotated[Path, typer.Argument(help="The folder that `train` or `search` wrote.")]
 Out = Annotated[Path, typer.Option("--out", help="Where to write.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the audit as one JSON object.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
 Precision = Annotated[str, typer.Option(help="auto (bf16 where it is faster) or fp32.")]
 
@@ -50,10 +52,10 @@ def demo(out: Annotated[Path | None, typer.Option(help="Where to write.")] = Non
 
 @app.command()
 @with_options(typed.CheckOptions)
-def check(data: Data, **options: Any) -> None:
+def check(data: Data, as_json: AsJson = False, **options: Any) -> None:
     """Say what is in the data and what is wrong with it."""
     found = scanfit.check(data, **options)
-    typer.echo(f"{found}\n\n{_cache_line()}")
+    typer.echo(json.dumps(found.as_dict(), indent=1) if as_json else f"{found}\n\n{_cache_line()}")
     if not found.usable:
         raise ScanfitError("Training would stop at the files named above. Repair or remove them.")
 

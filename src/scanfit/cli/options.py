@@ -33,6 +33,10 @@ def _parameter(name: str, hint: Any) -> inspect.Parameter:
         default = name in _ON_BY_DEFAULT
         negation = f"/--no-{flag(name)[2:]}" if default else ""
         annotation: Any = Annotated[bool, typer.Option(flag(name) + negation, help=text)]
+    elif list[str] in get_args(kind):
+        annotation = Annotated[
+            list[str] | None, typer.Option(flag(name), help=text, metavar="GLOB")
+        ]
     else:
         metavar = {int: "N", float: "X"}.get(kind, "TEXT")
         metavar = "|".join(get_args(kind)) if get_origin(kind) is Literal else metavar

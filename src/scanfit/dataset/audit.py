@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from scanfit.dataset.classes import class_findings, positive_advice
 from scanfit.dataset.leaks import leak_findings
 from scanfit.dataset.splits import EXCLUDED, UNUSED
 from scanfit.dataset.study import Study
@@ -15,16 +17,36 @@ from scanfit.io.scan import sides
 
 _SPLITS = ("train", "val", "test", EXCLUDED, UNUSED)
 _FEW_CASES = 5
+_TASKS = {"mask": "segment", "multilabel": "multilabel"}
 
 
 @dataclass(frozen=True)
 class Audit:
     """`counts` has a row for all images, the patients, and each class and site, by split."""
 
-    task: str
+    description: str
     counts: dict[str, dict[str, int]]
     facts: dict[str, str]
     findings: list[Finding] = field(default_factory=list)
+    task: str = "none"
+    classes: tuple[str, ...] = ()
+    positive: str | None = None
+    patients: int | None = None
+    channels: int | None = None
+
+    @property
+    def cases(self) -> int:
+        return sum(self.counts.get("images", {}).values())
+
+    @property
+    def unused(self) -> list[str]:
+        return [file for found in self.findings if found.kind == "unused" for file in found.files]
+
+    def as_dict(self) -> dict[str, Any]:
+        names = "task cases classes positive patients channels unused counts facts"
+        findings = [asdict(each) | {"files": list(each.files)} for each in self.findings]
+        found = {name: getattr(self, name) for name in names.split()}
+        return found | {"classes": list(self.classes), "findings": findings}
 
     @property
     def usable(self) -> bool:
@@ -37,7 +59,7 @@ class Audit:
         rows += [(name, row.values()) for name, row in self.counts.items()]
         table = [f"  {n:<{width}}" + "".join(f"{cell:>10}" for cell in cells) for n, cells in rows]
         facts = [f"{name}: {value}" for name, value in self.facts.items()]
-        return "\n".join([f"Task: {self.task}", *table, *facts])
+        return "\n".join([f"Task: {self.description}", *table, *facts])
 
     def __str__(self) -> str:
         findings = [f"- {finding}" for finding in self.findings]
@@ -45,14 +67,33 @@ class Audit:
 
 
 def audit(study: Study) -> Audit:
-    task = study.target.describe() if study.target else "no labels"
+    survey, target = study.survey, study.target
     findings = [
-        *study.survey.findings(),
+        *survey.manifest.findings,
+        *survey.findings(),
         *leak_findings(study),
+        *(class_findings(target, study.truth) if target else ()),
         *_rare_classes(study),
         *_shortcuts(study),
     ]
-    return Audit(task, _counts(study), _facts(study), findings)
+    found = Audit(
+        "no labels",
+        _counts(study),
+        _facts(study),
+        findings,
+        patients=len(set(survey.patients.tolist())) if any(survey.patient_ids) else None,
+        channels=int(np.quantile(survey.fact("channels"), 0.9, method="lower")),
+    )
+    if target is None:
+        return found
+    positive = target.classes[target.positive] if target.kind == "binary" else None
+    return replace(
+        found,
+        description=target.describe() + positive_advice(target),
+        task=_TASKS.get(target.kind, "classify"),
+        classes=target.classes,
+        positive=positive,
+    )
 
 
 def _classes(study: Study) -> dict[str, np.ndarray]:
@@ -91,6 +132,8 @@ def _facts(study: Study) -> dict[str, str]:
         return low if low == high else f"{low} to {high}"
 
     channels = "/".join(map(str, sorted(set(survey.fact("channels")))))
+    if len(names := survey.manifest.channels) > 1:
+        channels += f" ({', '.join(names)})"
     facts = {"Size": f"{span(survey.fact('shape'))}, channels: {channels}"}
     if spacings := list(filter(None, survey.fact("spacing"))):
         facts["Spacing"] = f"{span(spacings)} mm"
@@ -132,7 +175,10 @@ def _shortcuts(study: Study) -> list[Finding]:
     findings = []
     for title, levels in factors.items():
         codes = np.unique(levels[rows], return_inverse=True)[1]
-        scores = [_predictability(codes, has, first_half) for has in study.truth[rows].T]
+        scores = [
+            _predictability(codes[known], has[known], first_half[known])
+            for has, known in zip(study.truth[rows].T, study.known[rows].T, strict=True)
+        ]
         if max(scores):
             name = study.target.classes[np.argmax(scores)]
             text = (
@@ -145,7 +191,7 @@ def _shortcuts(study: Study) -> list[Finding]:
 
 def _predictability(codes: np.ndarray, has: np.ndarray, first_half: np.ndarray) -> float:
     """Balanced accuracy, or 0 unless it is both sizeable and three standard errors above chance."""
-    if has.all() or not has.any() or not codes.any():
+    if has.all() or not has.any() or not np.ptp(codes) or not 0 < first_half.mean() < 1:
         return 0
     guess = np.zeros(len(has), dtype=bool)
     for fit in (first_half, ~first_half):

@@ -2,16 +2,31 @@
 
 import re
 from collections import Counter
+from difflib import SequenceMatcher
+from unicodedata import normalize
 
 import numpy as np
 
-from scanfit.dataset.target import MAX_CLASSES, NO_FINDING, Target
+from scanfit.dataset.target import MAX_CLASSES, Target
 from scanfit.errors import ScanfitError
-from scanfit.io.manifest import Manifest, label_key, natural
+from scanfit.io.findings import Finding
+from scanfit.io.layouts.choices import pasted
+from scanfit.io.manifest import NO_FINDING, Manifest, label_key, natural
 
-_HEALTHY = re.compile(
-    r"(normal|no|not|none|0|neg|negative|healthy|control|false|absent|without|uninfected)\b"
-    r"|non|no(?=tum|dr|can|les|dis|fra|pne|find)"
+_HEALTHY = (
+    r"normal|no|not|none|0|neg|negative|healthy|control|controls|false|absent|without|uninfected"
+)
+#: After these, `no` and `non` can be read as what they seem. They can't in `nodule` or `nonunion`.
+_DISEASES = (
+    r"tumou?r|cancer|carcinoma|malignan|melanoma|metasta|lesion|disease|finding|fracture|pneumo"
+    r"|covid|tb\b|tuberculo|dr\b|retinopathy|glaucoma|dement|stroke|bleed|ha?emorrhag|polyp|infect"
+    r"|referable|patholog|nodule|mass"
+)
+#: From the surest sign of a negative class to the weakest.
+_NEGATIVE = (
+    re.compile(rf"(?:{_HEALTHY})$"),
+    re.compile(rf"(?:{_HEALTHY})\b|non? ?(?:{_DISEASES})|.*\b(?:negative|neg|free)$"),
+    re.compile("benign"),
 )
 _GRADE = re.compile(r"((?:grade|kl|stage|level|score)?[ _-]?)(\d+)")
 
@@ -21,10 +36,10 @@ def class_target(manifest: Manifest, positive: tuple[str, ...] = ()) -> Target:
     names: dict[str, str] = {}
     for spelling, _ in spellings.most_common():
         key = label_key(spelling)
-        names.setdefault(key, key if key.lstrip("-").isdigit() else spelling.strip())
-    several = manifest.kind == "multilabel" or any(
-        len(case.labels or ()) > 1 for case in manifest.cases
-    )
+        names.setdefault(
+            key, key if key.lstrip("-").isdigit() else normalize("NFC", spelling.strip())
+        )
+    several = manifest.is_multilabel
     found = [name for key, name in names.items() if not (several and key in NO_FINDING)]
     classes = manifest.classes or tuple(sorted(found, key=natural))
     if len(names) < 2 and not several:
@@ -48,7 +63,31 @@ def class_target(manifest: Manifest, positive: tuple[str, ...] = ()) -> Target:
 
 def _health(name: str) -> int:
     words = label_key(name).replace("_", " ")
-    return 2 if _HEALTHY.match(words) else int(words.startswith("benign"))
+    return max((3 - at for at, sign in enumerate(_NEGATIVE) if sign.match(words)), default=0)
+
+
+def positive_advice(target: Target) -> str:
+    """How to choose the other one of two classes."""
+    if target.kind != "binary" or target.groups:
+        return ""
+    untold = _health(target.classes[0]) == _health(target.classes[1])
+    option = pasted(["--positive", target.classes[1 - target.positive]])
+    return f" ({'the names do not tell; ' * untold}{option} takes the other)"
+
+
+def class_findings(target: Target, truth: np.ndarray) -> list[Finding]:
+    """A rare class whose name is nearly that of a common one."""
+    counts = dict(zip(target.classes, truth.sum(axis=0).tolist(), strict=False))
+    pairs = [
+        f"`{rare}` ({counts[rare]}) beside `{common}` ({counts[common]})"
+        for rare in counts
+        for common in counts
+        if 0 < 10 * counts[rare] <= counts[common]
+        and not re.search(r"\d", rare)
+        and SequenceMatcher(None, label_key(rare), label_key(common)).ratio() > 0.84
+    ]
+    text = f"These labels may be misspelt, and count as classes of their own: {', '.join(pairs)}."
+    return [Finding("misspelt label", text)] if pairs else []
 
 
 def _are_grades(classes: tuple[str, ...]) -> bool:

@@ -6,12 +6,11 @@ from typing import Literal
 import numpy as np
 
 from scanfit.errors import ScanfitError
-from scanfit.io.manifest import Case, label_key
+from scanfit.io.manifest import NO_FINDING, Case, label_key
 
 Kind = Literal["binary", "multiclass", "ordinal", "multilabel", "mask"]
 
 MAX_CLASSES = 200
-NO_FINDING = {"no finding", "no findings", "no_finding"}
 #: In a prepared mask, the channel of pixels that are left out of the loss.
 IGNORED_CHANNEL = 255
 _COLOURS = {

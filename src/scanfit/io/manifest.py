@@ -2,11 +2,15 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import lru_cache
+from unicodedata import normalize
 
+from scanfit.errors import ScanfitError
 from scanfit.io.annotations.labelmap import Annotation
+from scanfit.io.findings import Finding
 from scanfit.io.scan import Source
 
+NO_FINDING = {"no finding", "no findings"}
 _SPLITS = {
     "train": ("train", "training", "tr"),
     "val": ("val", "valid", "validation", "dev"),
@@ -39,8 +43,9 @@ class Case:
 class Manifest:
     """The cases, and what their layout says about them.
 
-    `classes` is a known set's own order, and `kind` its own task. `modalities` has one entry per
-    channel.
+    `classes` is a known set's own order, and `kind` its own task. `finding` is the title of a label
+    column of 0 and 1. `modalities` and `channels` have one entry per channel: what dataset.json
+    calls it, and the word that tells its files. `no_labels` says why there are none.
     """
 
     cases: list[Case]
@@ -48,17 +53,24 @@ class Manifest:
     kind: str = ""
     modalities: tuple[str, ...] = ()
     medmnist: str = ""
+    finding: str = ""
+    channels: tuple[str, ...] = ()
+    findings: list[Finding] = field(default_factory=list)
+    has_patient_column: bool = False
+    no_labels: str = ""
+
+    def require_labels(self) -> "Manifest":
+        if self.no_labels:
+            raise ScanfitError(self.no_labels)
+        return self
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.kind == "multilabel" or any(len(case.labels or ()) > 1 for case in self.cases)
 
     @property
     def has_masks(self) -> bool:
         return bool(self.cases[0].annotations)
-
-
-class LabelColumn(NamedTuple):
-    """The column that the user named, and the one that a run was trained on."""
-
-    named: str | None = None
-    usual: str | None = None
 
 
 def split_named(name: str) -> str:
@@ -75,6 +87,10 @@ def natural(text: str) -> list[tuple[float, str]]:
     return [(float(digits) if digits else float("inf"), word) for digits, word in pairs]
 
 
+@lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
-    """One key for `Normal` and `normal `, and for `1` and `1.0`."""
-    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", " ".join(label.replace("\0", " ").split()).casefold())
+    """One key for `Normal`, `normal ` and `normal.`, for `1` and `1.0`, for `a_b` and `a b`, and
+    for an accent however it is stored."""
+    text = re.sub(r"[\0\u200b-\u200d\ufeff]", " ", normalize("NFKC", label).casefold())
+    text = re.sub(r"(?<=[^\W\d])[_-](?=[^\W\d])", " ", " ".join(text.split()))
+    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", text.rstrip(".,;:! ") or text)

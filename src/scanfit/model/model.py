@@ -17,7 +17,8 @@ from scanfit.dataset.target import Target
 from scanfit.device import Device, pick_device
 from scanfit.errors import ScanfitError
 from scanfit.io.geometry import on_grid, resize
-from scanfit.io.layouts import find_inputs, gather
+from scanfit.io.layouts import gather
+from scanfit.io.layouts.inputs import find_inputs
 from scanfit.io.scan import Scan, Source
 from scanfit.io.writers import split_suffix
 from scanfit.model.decision import Decision
@@ -70,7 +71,8 @@ class Model:
         return [mask for _, mask in masks]
 
     def sources(self, *inputs: Any) -> list[Source]:
-        return find_inputs(gather(*inputs), self.preprocessing.dims, self.preprocessing.channels)
+        steps = self.preprocessing
+        return find_inputs(gather(*inputs), steps.dims, steps.channels, steps.channel_names)
 
     def usable_sources(self, inputs: list[Any], failures: Failures) -> list[Source]:
         """As `sources`, but a path that leads to no image is added to `failures`."""

@@ -32,7 +32,8 @@ class Preprocessing:
       and four standard deviations between 0 and 1.
 
     The first two are rounded to 8 bits. `limit` is the shorter side to which 2D images are first
-    shrunk; `crop` removes black borders and takes the central square.
+    shrunk; `crop` removes black borders and takes the central square. `channel_names` are the words
+    that tell the channels' files apart, or the kind of a single one.
     """
 
     dims: int
@@ -43,6 +44,7 @@ class Preprocessing:
     shape: tuple[int, ...] | None = None
     spacing: tuple[float, ...] | None = None
     crop: bool = False
+    channel_names: tuple[str, ...] = ()
 
     def __call__(self, scan: Scan, name: str) -> np.ndarray:
         """Channels × sides, as uint8 (255 stands for 1) or float16. `scan` is already shrunk."""

@@ -10,7 +10,18 @@ from typing import Annotated, Any, Literal, TypedDict
 from scanfit.errors import ScanfitError
 
 
-class _Patients(TypedDict, total=False):
+class _Layout(TypedDict, total=False):
+    images: Annotated[
+        str | list[str], "A pattern for the images, such as */t1.nii.gz. Repeat it for channels."
+    ]
+    masks: Annotated[
+        str | list[str], "A pattern for the masks, such as */seg.nii.gz. Repeat it for structures."
+    ]
+    modality: Annotated[
+        Literal["ct", "mr", "pet", "xray", "other"],
+        "The scans to use, where there are several kinds. ct keeps Hounsfield units.",
+    ]
+    patient: Annotated[str, "The table's column that names the patient."]
     patient_pattern: Annotated[str, "A regular expression whose first group is the patient."]
 
 
@@ -24,16 +35,17 @@ class _Output(TypedDict, total=False):
     report_images: Annotated[bool, "Show patients' images in the report."]
 
 
-class EvaluateOptions(_Patients, _Label, _Output, total=False):
+class EvaluateOptions(_Layout, _Label, _Output, total=False):
     pass
 
 
-class DataOptions(_Patients, total=False):
+class DataOptions(_Layout, total=False):
     test_fraction: Annotated[float, "Share kept for testing (0.2); 0 makes no test split."]
     seed: Annotated[int, "Decides the splits and all that is random in training (0)."]
 
 
 class CheckOptions(DataOptions, _Label, total=False):
+    task: Annotated[Literal["classify", "segment"], "What to learn, where the data allows both."]
     positive: Annotated[str | Sequence[str], "The positive class, or several to merge: 2,3,4."]
 
 
@@ -46,7 +58,6 @@ class RunOptions(DataOptions, _Output, total=False):
     init: Annotated[str | os.PathLike[str], "imagenet, none, an earlier run, or a weights file."]
     time: Annotated[str | float, "Upper bound on the whole command: 90s, 5m, 1h."]
     size: Annotated[int, "The side of the network's input, or of a patch."]
-    modality: Annotated[Literal["ct", "mr", "xray", "other"], "ct keeps Hounsfield units."]
     mirror: Annotated[str, "Axes to mirror (x,y,z) or none; else as the data shows to be safe."]
     resume: Annotated[bool, "Continue an interrupted run."]
 
@@ -58,7 +69,7 @@ class _OneFit(TypedDict, total=False):
 
 
 class _Labelled(CheckOptions, RunOptions, total=False):
-    threshold: Annotated[str, "youden, f1, eer, sens@0.9 or spec@0.7."]
+    threshold: Annotated[str, "youden, f1, eer, prevalence, sens@0.9 or spec@0.7."]
     label_fraction: Annotated[float, "Share of the training and validation labels to use."]
 
 
@@ -95,6 +106,10 @@ class Options:
     seed: int = 0
     label: str | None = None
     positive: tuple[str, ...] = ()
+    task: str | None = None
+    images: tuple[str, ...] = ()
+    masks: tuple[str, ...] = ()
+    patient: str | None = None
     patient_pattern: str | None = None
     test_fraction: float = 0.2
     label_fraction: float = 1.0
@@ -108,6 +123,12 @@ class Options:
     prune: bool = True
     report_images: bool = True
     resume: bool = False
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """Those that say how to read DATA."""
+        names = "task label positive images masks modality patient patient_pattern"
+        return {name: getattr(self, name) for name in names.split()}
 
 
 def _such_that(convert: Callable[[Any], Any], holds: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -127,6 +148,10 @@ def _several(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
     return parse
 
 
+def _patterns(value: Any) -> tuple[str, ...]:
+    return tuple(map(os.fspath, value if isinstance(value, list | tuple) else [value]))
+
+
 def _one_of(*names: str) -> tuple[Callable[[Any], Any], str]:
     return _such_that(lambda value: str(value).lower(), names.__contains__), " or ".join(names)
 
@@ -143,7 +168,7 @@ def _whole(least: int) -> tuple[Callable[[Any], Any], str]:
     return _such_that(lambda v: int(str(v)), lambda n: n >= least), f"a whole number from {least}"
 
 
-_THRESHOLD = re.compile(r"youden|f1|eer|(sens|spec)@(0?\.\d+|1(\.0*)?)")
+_THRESHOLD = re.compile(r"youden|f1|eer|prevalence|(sens|spec)@(0?\.\d+|1(\.0*)?)")
 _CHECKS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "recipe": (os.fspath, "a name or a file"),
     "init": (os.fspath, "imagenet, none, a run or a file"),
@@ -158,10 +183,16 @@ _CHECKS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "positive": (_several(str), "class names"),
     "mirror": (lambda axes: ",".join(_several(str)(axes)), "axes or none"),
     "patient_pattern": (lambda text: re.compile(text).pattern, "a regular expression"),
-    "threshold": (_such_that(str, _THRESHOLD.fullmatch), "youden, f1, eer, sens@0.9 or spec@0.7"),
+    "threshold": (
+        _such_that(str, _THRESHOLD.fullmatch),
+        "youden, f1, eer, prevalence, sens@0.9 or spec@0.7",
+    ),
     "test_fraction": (_such_that(float, lambda share: 0 <= share < 1), "from 0 to below 1"),
     "label_fraction": (_such_that(float, lambda share: 0 < share <= 1), "above 0, up to 1"),
-    "modality": _one_of("ct", "mr", "xray", "other"),
+    "modality": _one_of("ct", "mr", "pet", "xray", "other"),
+    "task": _one_of("classify", "segment"),
+    "images": (_patterns, "patterns of paths below DATA"),
+    "masks": (_patterns, "patterns of paths below DATA"),
     "device": _one_of("auto", "cpu", "cuda", "mps"),
     "precision": _one_of("auto", "fp32"),
     "method": _one_of("masked", "rubik"),

@@ -1,31 +1,39 @@
 """`scanfit check`."""
 
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Literal, Unpack, overload
 
 from scanfit.clock import Clock
 from scanfit.dataset.audit import Audit, audit
 from scanfit.dataset.study import make_study
 from scanfit.dataset.survey import DEFAULT_LIMIT, survey
 from scanfit.io.findings import Finding
-from scanfit.io.layouts import Data, NoLabels, find, gather
+from scanfit.io.layouts import Data, find, gather
 from scanfit.recipe.options import CheckOptions, parse_options
 
 
-def check(data: "Data | list[Data]", *more: Data, **options: Unpack[CheckOptions]) -> Audit:
-    """What is in the data and what is wrong with it, with the splits that `train` would make."""
-    checked, items = parse_options(options, CheckOptions), gather(data, *more)
-    try:
-        manifest = find(items, label=checked.label, patient_pattern=checked.patient_pattern)
-    except NoLabels:
-        manifest = find(items, patient_pattern=checked.patient_pattern, labelled=False)
+@overload
+def check(
+    data: "Data | list[Data]", *more: Data, json: Literal[True], **options: Unpack[CheckOptions]
+) -> dict[str, Any]: ...
+@overload
+def check(data: "Data | list[Data]", *more: Data, **options: Unpack[CheckOptions]) -> Audit: ...
+def check(
+    data: "Data | list[Data]", *more: Data, json: bool = False, **options: Unpack[CheckOptions]
+) -> Audit | dict[str, Any]:
+    """What is in the data and what is wrong with it, with the splits that `train` would make.
+
+    With `json`, the result is the object that `scanfit check --json` prints.
+    """
+    checked = parse_options(options, CheckOptions)
+    manifest = find(gather(data, *more), **checked.layout)
     surveyed = survey(manifest, DEFAULT_LIMIT, Clock())
-    problems = tuple(surveyed.problems().values())
-    text = f"{len(problems)} files can't be used:"
-    unusable = [Finding("unusable", text, problems)] if problems else []
-    if len(problems) == len(manifest.cases):
-        return Audit("none", {}, {}, unusable)
-    sound = surveyed.sound_part()
-    target = sound.target(checked.positive)
-    found = audit(make_study(sound, target, seed=checked.seed, test_fraction=checked.test_fraction))
-    return replace(found, findings=unusable + found.findings)
+    if len(surveyed.problems()) == len(manifest.cases):
+        found = Audit("no usable images", {}, {}, manifest.findings)
+    else:
+        sound = surveyed.sound_part()
+        target, share = sound.target(checked.positive), checked.test_fraction
+        found = audit(make_study(sound, target, seed=checked.seed, test_fraction=share))
+    no_labels = [Finding("no labels", manifest.no_labels)] if manifest.no_labels else []
+    found = replace(found, findings=surveyed.unusable() + no_labels + found.findings)
+    return found.as_dict() if json else found

@@ -43,12 +43,14 @@ def evaluate(
     Workspace(folder).require_unused()
     model = stored.model(pick_device(checked.device, checked.precision), module)
     target, clock = model.target, Clock()
-    manifest = find(
-        gather(data, *more),
-        label=checked.label,
-        usual_label=stored.json["label"],
-        patient_pattern=checked.patient_pattern,
-    )
+    expected = {
+        "task": "segment" if target.kind == "mask" else "classify",
+        "usual_label": stored.json["label"],
+        "channels": model.preprocessing.channel_names,
+        "findings": target.classes if target.kind == "multilabel" else (),
+        "positive": target.groups[target.positive] if target.groups else (),
+    }
+    manifest = find(gather(data, *more), **checked.layout | expected).require_labels()
     if manifest.has_masks != (target.kind == "mask"):
         wanted = "masks" if target.kind == "mask" else "classes"
         raise ScanfitError(

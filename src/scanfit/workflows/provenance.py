@@ -53,7 +53,7 @@ def settings_of(session: Session) -> dict[str, str]:
 
 
 def _data_fingerprint(study: Study) -> str:
-    return fingerprint(study.survey.fact("digest"), study.truth.tobytes())
+    return fingerprint(study.survey.fact("digest"), study.truth.tobytes(), study.known.tobytes())
 
 
 def _command_line(session: Session) -> str:
@@ -62,7 +62,9 @@ def _command_line(session: Session) -> str:
     for name, value in session.given.items():
         if value is None or name == "resume":
             continue
-        if not isinstance(value, bool):
+        if name in ("images", "masks"):
+            words += [flag(name), "GLOB"] * len(getattr(session.options, name))
+        elif not isinstance(value, bool):
             is_path = name in _PLACEHOLDERS and Path(value).exists()
             words += [flag(name), _PLACEHOLDERS[name] if is_path else _text(value)]
         elif value != getattr(Options(), name):

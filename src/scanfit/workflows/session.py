@@ -55,9 +55,9 @@ class Session:
         return self.request.options
 
     def find(self, data: list[Data], labelled: bool = True) -> Manifest:
-        label, pattern = self.options.label, self.options.patient_pattern
         with ranks.first_on_each_machine():
-            return find(data, label=label, patient_pattern=pattern, labelled=labelled)
+            manifest = find(data, **self.options.layout, labelled=labelled)
+        return manifest.require_labels() if labelled else manifest
 
     def read(self, manifest: Manifest, labelled: bool = True) -> None:
         """Decodes, audits and splits. Labels that pretraining can see only stratify its split."""

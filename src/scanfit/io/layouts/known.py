@@ -5,6 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from scanfit.errors import ScanfitError, listed
+from scanfit.io.layouts.choices import Choices
+from scanfit.io.layouts.inventory import Inventory
+from scanfit.io.layouts.words import SURELY_MASK
 from scanfit.io.manifest import Case, Manifest, split_named
 from scanfit.io.scan import Source
 from scanfit.progress import warn
@@ -18,24 +21,35 @@ _NIH_FINDINGS = (
     *("Pneumothorax", "Consolidation", "Edema", "Emphysema", "Fibrosis", "Pleural_Thickening"),
     "Hernia",
 )
+_NIH_LISTS = {"train": "train_val_list.txt", "test": "test_list.txt"}
 _NIH_COLUMNS = {"Patient Age": "age", "Patient Gender": "sex", "Patient Sex": "sex"}
 
 
-def from_known(root: Path, files: list[str]) -> Manifest | None:
-    if tables := sorted(root.glob("Data_Entry_2017*.csv")):
-        return _nih(tables[-1], files)
-    return _tuberculosis(root, files)
+def from_known(inventory: Inventory, choices: Choices) -> Manifest | None:
+    if choices.task == "segment" or choices.images or choices.masks or choices.label:
+        return None
+    if tables := sorted(inventory.root.glob("Data_Entry_2017*.csv")):
+        found: Manifest | None = _nih(tables[-1], [entry.source.name for entry in inventory.images])
+    else:
+        found = _tuberculosis(inventory)
+    if found:
+        read = {*tables[-1:], *(inventory.root / name for name in _NIH_LISTS.values())}
+        others = [str(table) for table in inventory.tables if table not in read]
+        others += [entry.source.name for entry in inventory.documents]
+        inventory.unused["tables and documents, as this set's own labels are read"] = others
+    return found
 
 
-def _tuberculosis(root: Path, files: list[str]) -> Manifest | None:
+def _tuberculosis(inventory: Inventory) -> Manifest | None:
     """The name alone gives site and label. Montgomery's lung masks bear the same names.
 
     Files of one site that someone has sorted into folders of their own keep those classes.
     """
-    cases, places = [], defaultdict(set)
-    for file in files:
-        *folders, name = Path(file).relative_to(root).parts
-        if any("mask" in folder.lower() or "annotation" in folder.lower() for folder in folders):
+    cases, masks, places = [], [], defaultdict(set)
+    for entry in inventory.images:
+        file, folders, name = entry.source.name, entry.folders, entry.stem + entry.suffix
+        if entry.words & SURELY_MASK:
+            masks.append(entry)
             continue
         if not (match := _TB_FILE.match(name)):
             return None
@@ -47,9 +61,12 @@ def _tuberculosis(root: Path, files: list[str]) -> Manifest | None:
         if named := [f for f in folders if not split_named(f) and not _PART.fullmatch(f)]:
             places[site].add((named[-1], label))
     if not all(map(_agree, places.values())):
-        warn(f"{root}: the folders differ from the labels in the files' names, and are the classes")
+        warn(f"{inventory.root}: the folders are the classes, not the labels in the files' names")
         return None
-    return Manifest(cases, classes=_TB_CLASSES) if cases else None
+    if not cases:
+        return None
+    inventory.leave_out("masks (--task segment learns them in place of the classes)", masks)
+    return Manifest(cases, classes=_TB_CLASSES)
 
 
 def _agree(places: set[tuple[str, str]]) -> bool:
@@ -68,7 +85,7 @@ def _nih(table: Path, files: list[str]) -> Manifest:
         raise ScanfitError(f"{table} has no row for these images. Remove them:{listed(unlisted)}")
     splits = {
         name: split
-        for split, file in (("train", "train_val_list.txt"), ("test", "test_list.txt"))
+        for split, file in _NIH_LISTS.items()
         if (table.parent / file).is_file()
         for name in (table.parent / file).read_text().split()
     }

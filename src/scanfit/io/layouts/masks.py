@@ -1,94 +1,97 @@
-"""Images beside masks, also as the Decathlon and nnU-Net lay them out."""
+"""Several masks of one image: structures with their names, parts of one, or several opinions."""
 
-import re
-from pathlib import Path
+import itertools
+from collections import defaultdict
+from dataclasses import replace
 
-from scanfit.errors import ScanfitError, listed
-from scanfit.files import read_json
+import numpy as np
+
+from scanfit.errors import ScanfitError
+from scanfit.io.annotations import read_annotations
 from scanfit.io.annotations.labelmap import Annotation
-from scanfit.io.layouts.walk import files_under, grouped
-from scanfit.io.manifest import Case, Manifest, split_named
-from scanfit.io.scan import Source
-from scanfit.io.writers import split_suffix
+from scanfit.io.layouts.channels import Channels
+from scanfit.io.layouts.choices import Ambiguous, Choices
+from scanfit.io.layouts.entry import Entry
+from scanfit.io.layouts.globs import readings
+from scanfit.io.layouts.links import Links
+from scanfit.io.layouts.naming import plain, structure_names
+from scanfit.io.layouts.words import RATER, words
+from scanfit.io.manifest import Case
+from scanfit.io.readers import read_image
 
-_ENDING = re.compile(r"[_.-](0000|mask|seg|segmentation|label|gt|image|img)$", re.IGNORECASE)
+#: Masks of one image that overlap this much (Dice) are two opinions, and not two structures.
+_SAME_STRUCTURE = 0.75
+_MASKS_TO_COMPARE = 6
 
 
-def from_masks(root: Path, labelled: bool) -> Manifest | None:
-    """Without `labelled`, every image is taken and the masks are not."""
-    described = (root / "dataset.json").is_file()
-    children = _folders(root)
-    places = [(root, "")] + [(path, split_named(name)) for name, path in children.items()]
-    pairs = [
-        (
-            found[f"images{ending}"],
-            found.get(f"labels{ending}") or found.get(f"masks{ending}"),
-            split,
+def add_masks(cases: list[Case], scans: list[Channels], links: Links, choices: Choices) -> None:
+    """Gives each case the annotations of all its channels."""
+    own = [list(dict.fromkeys(m for e in scan for m in links.masks.get(e, ()))) for scan in scans]
+    if not (marked := [at for at, masks in enumerate(own) if masks]):
+        raise ScanfitError("None of the chosen images has a mask. Check --images and --masks.")
+    found = _annotations([(scans[at][0], own[at]) for at in marked], links, choices)
+    for at, annotations in zip(marked, found, strict=True):
+        cases[at].annotations = annotations
+
+
+def _annotations(
+    scans: list[tuple[Entry, list[Entry]]], links: Links, choices: Choices
+) -> list[tuple[Annotation, ...]]:
+    """For each image with its masks. Stops where they may be several opinions on one structure."""
+    names = structure_names(scans)
+    if max(len(masks) for _, masks in scans) > 1 and len(choices.masks) < 2 and choices.labelled:
+        _require_one_opinion(scans, names, links)
+    distinct = len(set(names.values())) > 1 and (
+        any(len({names[mask] for mask in masks}) > 1 for _, masks in scans)
+        or all(name == mask.stem for mask, name in names.items())
+    )
+
+    def annotation(mask: Entry) -> Annotation:
+        own = mask.annotation or Annotation(mask.source)
+        if not distinct or mask.annotation or mask.stem.lower().endswith(".seg"):
+            return own
+        return replace(own, structure=plain(names[mask]) or names[mask] or "mask")
+
+    return [tuple(map(annotation, masks)) for _, masks in scans]
+
+
+def _require_one_opinion(
+    scans: list[tuple[Entry, list[Entry]]], names: dict[Entry, str], links: Links
+) -> None:
+    def kind(mask: Entry) -> str:
+        if mask.annotation and len(formats) > 1:
+            return mask.annotation.format
+        rated = mask.words & RATER or not mask.annotation
+        return (names[mask] or "mask") if rated else ""
+
+    formats = {mask.annotation and mask.annotation.format for mask in names}
+    image, masks = max(scans, key=lambda scan: len(set(map(kind, scan[1]))))
+    if len(sample := {kind(mask): mask for mask in masks}) < 2:
+        return
+    unnamed = any(not plain(name) or words(name) & RATER for name in sample)
+    if len(formats) > 1 or unnamed or _are_label_maps_or_alike(image, list(sample.values())):
+        kinds = defaultdict(list)
+        for mask in names:
+            kinds[kind(mask)].append(mask)
+        raise Ambiguous(
+            f"Images have up to {len(sample)} masks, which may be several opinions or several "
+            "structures. If each is one structure, give the options of all of them; else",
+            readings("--masks", kinds, links.every),
+            "add",
         )
-        for folder, given in places
-        if (folder == root or given) and (found := _folders(folder))
-        for ending, split in (("", given), ("tr", ""), ("ts", "test"))
-        if f"images{ending}" in found
-    ]
-    if not any(masks for _, masks, _ in pairs) and not (described and pairs):
-        return None
-    own_test = any(masks and split == "test" for _, masks, split in pairs)
-    manifest = Manifest([])
-    declared = _describe(manifest, root / "dataset.json") if described else {}
-    for images, masks, split in pairs:
-        split = (split or "train") if own_test else (split if masks else "")
-        cases = []
-        for source in grouped(files_under(images), channels=len(manifest.modalities)):
-            *below, _ = Path(source.files[0]).relative_to(images).parts
-            cases.append(Case(source, split=split or "".join(map(split_named, below[:1]))))
-        if labelled and masks:
-            _pair(cases, images, masks)
-        manifest.cases += cases if masks or not labelled else []
-    for case in manifest.cases:
-        case.declared = declared
-    return manifest
 
 
-def _folders(folder: Path) -> dict[str, Path]:
-    return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_dir()}
-
-
-def _pair(cases: list[Case], images: Path, masks: Path) -> None:
-    def stem(source: Source, folder: Path) -> str:
-        return split_suffix(str(Path(source.name).relative_to(folder)))[0]
-
-    unused = {stem(mask, masks): mask for mask in map(Source.file, files_under(masks))}
-    short = {_ENDING.sub("", name): name for name in unused}
-    problems = []
-    for case in cases:
-        name = stem(case.image, images)
-        bare = _ENDING.sub("", name)
-        candidates = (name, short.get(name), bare, short.get(bare))
-        if mask := next((unused.pop(n) for n in candidates if n and n in unused), None):
-            case.annotations = (Annotation(mask),)
-        else:
-            problems.append(f"{case.image.name}: no mask of that name in {masks}")
-    problems += [f"{mask.name}: no image of that name in {images}" for mask in unused.values()]
-    if problems:
-        raise ScanfitError(
-            f"Images and masks must pair up by name. Add or remove files:{listed(problems)}"
-        )
-
-
-def _describe(manifest: Manifest, file: Path) -> dict[str, tuple[int, ...]]:
-    """The Decathlon maps values to names; nnU-Net maps names to a value, or to a region's."""
-    declared = {}
+def _are_label_maps_or_alike(image: Entry, masks: list[Entry]) -> bool:
     try:
-        description = read_json(file)
-        for key, entry in description.get("labels", {}).items():
-            name, values = (
-                (entry, key) if key.isdigit() and isinstance(entry, str) else (key, entry)
-            )
-            values = tuple(map(int, values if isinstance(values, list) else [values]))
-            if values != (0,):
-                declared[name] = values
-        channels = description.get("channel_names") or description.get("modality") or {}
-        manifest.modalities = tuple(channels[key].lower() for key in sorted(channels, key=int))
-    except (ValueError, TypeError, AttributeError) as error:
-        raise ScanfitError(f"{file} is not a valid dataset.json: {error}") from error
-    return declared
+        scan = read_image(image.source)
+        maps = [
+            read_annotations((Annotation(mask.source),), scan).values
+            for mask in masks[:_MASKS_TO_COMPARE]
+        ]
+    except ScanfitError:
+        return False  # it is named later, beside all other such files
+    marked = [values > 0 for values in maps]
+    return any(np.ptp(v[m]) for v, m in zip(maps, marked, strict=True) if m.any()) or any(
+        2 * (a & b).sum() > _SAME_STRUCTURE * (a.sum() + b.sum())
+        for a, b in itertools.combinations(marked, 2)
+    )

@@ -1,0 +1,185 @@
+"""What each column of a table stands for."""
+
+from dataclasses import dataclass, field
+
+from scanfit.errors import ScanfitError
+from scanfit.io.layouts.choices import Ambiguous, Choices
+from scanfit.io.layouts.lookup import Lookup, Naming
+from scanfit.io.layouts.sheets import IMAGE_TITLES, Sheet, title_key
+from scanfit.io.layouts.words import GROUP, MASK, is_sequence, word_set, words
+from scanfit.io.manifest import label_key
+
+#: Spellings of each role's header, best first, without case, spaces or punctuation.
+_ROLES = {
+    "label": "label labels class target diagnosis findinglabels finding findings",
+    "patient": "patient patientid subject subjectid participant participantid pid mrn "
+    "patientnumber patientno patientname patid personid lesionid caseid studyid examid slideid "
+    "videoid studyinstanceuid",
+    "site": "site hospital centre center",
+    "split": "split set subset partition",
+}
+_IDS = GROUP | {"image", "img", "file", "name", "no", "nr", "number", "uid"}
+#: Columns with these words describe the patient or the picture.
+_ABOUT = word_set(
+    "sex gender male female age view side laterality fold kfold height width rows columns size "
+    "spacing scanner manufacturer modality date year time id index unnamed name source "
+    "note notes comment comments annotator reader rater train test val"
+)
+#: Columns with these are someone's bookkeeping, and are the label only if the user says so.
+_BOOKKEEPING = word_set(
+    "review reviewed checked verified approved done qc flag flagged include included exclude "
+    "excluded use used keep valid labelled labeled annotated quality"
+)
+_DIAGNOSES = word_set(
+    "dx diagnosis diagnose label class category grade level stage disease pathology outcome "
+    "result condition target"
+)
+YES, NO, UNSURE = {"1", "true", "yes"}, {"0", "false", "no"}, {"-1"}
+_MOST_LEVELS = 200
+
+
+@dataclass
+class Columns:
+    """Positions in the header. `findings` are columns of 0 and 1, in place of a `label`.
+
+    Where no header or option says which is the label, `candidates` may be it, and the others of
+    `offered` only if the user chooses them.
+    """
+
+    images: dict[int, Naming]
+    masks: dict[int, Naming] = field(default_factory=dict)
+    roles: dict[str, int] = field(default_factory=dict)
+    findings: list[int] = field(default_factory=list)
+    candidates: list[int] = field(default_factory=list)
+    offered: list[int] = field(default_factory=list)
+    chosen: bool = False
+    patient_named: bool = False
+
+    @property
+    def taken(self) -> set[int]:
+        return {*self.images, *self.masks, *self.roles.values(), *self.findings}
+
+    @property
+    def has_labels(self) -> bool:
+        return "label" in self.roles or bool(self.findings)
+
+
+def read_columns(sheet: Sheet, lookup: Lookup, choices: Choices) -> Columns | None:
+    """None if no column names images."""
+    if not sheet.rows or (columns := _file_columns(sheet, lookup)) is None:
+        return None
+    for role, spellings in _ROLES.items():
+        index = _titled(sheet, spellings)
+        if index is not None and index not in columns.masks and any(sheet.column(index)):
+            columns.roles[role] = index
+    if choices.patient and title_key(choices.patient) in sheet.keys:
+        columns.roles["patient"] = sheet.keys.index(title_key(choices.patient))
+        columns.patient_named = True
+    (image, naming), *_ = columns.images.items()
+    if naming.several and any(len(naming.find(cell)) > 1 for cell in sheet.column(image)):
+        columns.roles.setdefault("patient", image)
+    named = _positions(sheet, choices.label) or _positions(sheet, choices.usual_label)
+    if named and set(named) <= set(columns.masks):
+        columns.masks = {index: columns.masks[index] for index in named}
+    elif named:
+        columns.masks = {}
+        _choose(columns, named)
+    elif choices.label:
+        columns.roles.pop("label", None)
+    elif "label" not in columns.roles:
+        _guess_labels(sheet, columns)
+    return columns
+
+
+def _choose(columns: Columns, chosen: list[int]) -> None:
+    columns.roles.pop("label", None)
+    columns.roles |= {"label": chosen[0]} if len(chosen) == 1 else {}
+    columns.findings, columns.chosen = chosen if len(chosen) > 1 else [], True
+
+
+def _titled(sheet: Sheet, spellings: str) -> int | None:
+    keys = sheet.keys
+    key = next((spelling for spelling in spellings.split() if spelling in keys), None)
+    if keys.count(key or "?") > 1:
+        raise ScanfitError(f"{sheet.name} has two columns called `{key}`. Remove or rename one.")
+    return keys.index(key) if key else None
+
+
+def _positions(sheet: Sheet, titles: str | None) -> list[int]:
+    """Of the column with that title, or of those in a list with commas; none if one is missing."""
+    keys = sheet.keys
+    wanted = [title_key(titles or "")]
+    wanted = wanted if wanted[0] in keys else list(map(title_key, (titles or "").split(",")))
+    return [keys.index(key) for key in wanted] if titles and set(wanted) <= set(keys) else []
+
+
+def _file_columns(sheet: Sheet, lookup: Lookup) -> Columns | None:
+    """The column whose values name files is the image. Further ones are masks or channels."""
+    titled = _titled(sheet, IMAGE_TITLES)
+    namings: dict[int, Naming] = {}
+    for index in sorted(range(len(sheet.header)), key=lambda index: index != titled):
+        cells, own = list(filter(None, sheet.column(index))), words(sheet.header[index])
+        is_id = index == titled or bool(own & _IDS) or sheet.keys[index].endswith("id")
+        is_number = all(cell.replace(".", "").isdigit() for cell in cells)
+        may_be_more = own & MASK or any(map(is_sequence, own))
+        if titled in namings and namings[titled].share > 0.9 and not may_be_more:
+            continue
+        if is_id or (not is_number and 2 * len(set(cells)) > len(cells)):
+            naming = lookup.naming(cells, sheet.folder, is_id=is_id)
+            if index == titled or naming.share > 0.3:
+                namings[index] = naming
+    masks = {
+        index: naming
+        for index, naming in namings.items()
+        if words(sheet.header[index]) & MASK and not naming.several and index != titled
+    }
+    rest = [index for index in namings if index not in masks]
+    channels = [index for index in rest if any(map(is_sequence, words(sheet.header[index])))]
+    best = max(
+        rest, key=lambda i: (namings[i].distinct, i == titled, not namings[i].several), default=None
+    )
+    if best is None or not (namings[best].share or best == titled):
+        return None
+    images = channels if len(channels) > 1 else [best]
+    return Columns({index: namings[index] for index in images}, masks)
+
+
+def _guess_labels(sheet: Sheet, columns: Columns) -> None:
+    """Several columns of 0 and 1 are findings. Any other label needs to be the only candidate."""
+    flags, others = [], []
+    for index, title in enumerate(sheet.header):
+        levels = set(map(label_key, sheet.column(index)))
+        about = words(title) & _ABOUT and not words(title) & _DIAGNOSES
+        if index in columns.taken or not title or about or title_key(title) == "nofinding":
+            continue
+        if levels - {""} and levels <= YES | NO | UNSURE | {""}:
+            flags.append(index)
+        elif 1 < len(levels) <= min(_MOST_LEVELS, max(2, len(sheet.rows) / 2)):
+            others.append(index)
+    columns.offered = sorted(flags + others)
+    columns.candidates = [i for i in columns.offered if not words(sheet.header[i]) & _BOOKKEEPING]
+    flags = [index for index in flags if index in columns.candidates]
+    if len(flags) > 1 and not any(words(sheet.header[index]) & _DIAGNOSES for index in others):
+        columns.findings, columns.candidates = flags, []
+
+
+def settle_label(sheet: Sheet, columns: Columns) -> None:
+    """Where nothing else gives labels, takes the one candidate or asks which it is."""
+    if len(columns.candidates) == 1:
+        _choose(columns, columns.candidates)
+    elif columns.candidates:
+        raise ask_for_label(sheet, columns.offered, f"{sheet.name} has no `label` column.", {})
+
+
+def ask_for_label(
+    sheet: Sheet, offered: list[int], doubt: str, other: dict[str, list[str]]
+) -> Ambiguous:
+    found, flags = {}, []
+    for index in offered:
+        levels = sorted(set(map(label_key, sheet.column(index))) - {""})
+        shown = ", ".join(levels[:4]) + ", ..." * (len(levels) > 4)
+        found[f"learn `{sheet.header[index]}` ({shown})"] = ["--label", sheet.header[index]]
+        flags += [sheet.header[index]] * (set(levels) <= YES | NO | UNSURE)
+    if len(flags) > 1:
+        found["learn the columns of 0 and 1 together"] = ["--label", ",".join(flags)]
+    return Ambiguous(doubt, found | other)

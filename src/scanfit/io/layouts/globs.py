@@ -1,0 +1,87 @@
+"""The patterns of `--images` and `--masks`: matching them, and making them for a message."""
+
+import re
+from collections.abc import Collection, Sequence
+from os.path import commonprefix
+from unicodedata import normalize
+
+from scanfit.errors import ScanfitError
+from scanfit.io.layouts.entry import Entry
+from scanfit.io.layouts.words import words
+
+_WILDCARD = re.compile(r"(\*\*/|\*\*|\*|\?|\[!?[^\]/]+\]|\{[^{}]*,[^{}]*\})")
+_MEANINGS = {"**/": "(?:(.*)/)?", "**": "(.*)", "*": "([^/]*)", "?": "([^/])"}
+
+Matches = dict[Entry, tuple[str, ...]]
+
+
+def matching(option: str, glob: str, entries: Sequence[Entry]) -> Matches:
+    """The entries that the pattern names, with what its wildcards match in each."""
+    if found := _matching(glob, entries) or _matching(f"{glob.rstrip('/')}/**", entries):
+        return found
+    example = f", such as {entries[0].paths[0]}" if entries else ""
+    raise ScanfitError(f"{option} {glob} matches no file. It is for paths below DATA{example}.")
+
+
+def _matching(glob: str, entries: Sequence[Entry]) -> Matches:
+    """A wildcard that only tells the slices of a series apart matches nothing of the series."""
+    expression, found = _expression(glob), {}
+    for entry in entries:
+        each = [expression.fullmatch(normalize("NFC", path)) for path in entry.paths]
+        if groups := [match.groups("") for match in each if match]:
+            found[entry] = tuple(
+                part for part, *others in zip(*groups, strict=True) if set(others) <= {part}
+            )
+    return found
+
+
+def _expression(glob: str) -> re.Pattern[str]:
+    def translated(part: str) -> str:
+        if part[0] == "[":
+            return f"([{'^' * (part[1] == '!')}{part[1:-1].removeprefix('!').replace('[', '[[')}])"
+        return _MEANINGS.get(part) or f"({'|'.join(map(re.escape, part[1:-1].split(',')))})"
+
+    parts = _WILDCARD.split(normalize("NFC", glob).replace("\\", "/").removeprefix("./"))
+    pattern = (translated(part) if at % 2 else re.escape(part) for at, part in enumerate(parts))
+    try:
+        return re.compile("".join(pattern), re.IGNORECASE)
+    except re.error as error:
+        raise ScanfitError(f"{glob} is not a valid pattern: {error}.") from error
+
+
+def glob_for(chosen: Collection[Entry], others: Sequence[Entry]) -> str | None:
+    """A pattern that names all of `chosen` and none of `others`, if a plain one does."""
+    paths = [path.split("/") for entry in chosen for path in entry.paths]
+    levels = list(zip(*(reversed(path) for path in paths), strict=False))[::-1]
+    deep = "**/" * (len(set(map(len, paths))) > 1)
+    for detail in range(3):
+        glob = deep + "/".join(_for_names(set(names), detail) for names in levels)
+        if len(_matching(glob, list(chosen))) == len(chosen) and not _matching(glob, others):
+            return glob
+    return None
+
+
+def _for_names(names: set[str], detail: int) -> str:
+    """The shared ending. With more `detail`, also the shared beginning, or a shared word."""
+    if len(names) == 1:
+        return re.sub(r"[*?\[\]{}]", "?", min(names))
+    start = re.sub(r"\d+$|[*?\[{].*", "", commonprefix(list(names)))  # noqa: RUF071
+    rests = [name[len(start) :] for name in names]
+    end = re.sub(r"^\d+|.*[*?\]}]", "", commonprefix([rest[::-1] for rest in rests])[::-1])  # noqa: RUF071
+    middles = [rest.removesuffix(end) for rest in rests]
+    if detail == 2 and (shared := frozenset.intersection(*map(words, middles))):
+        return f"{start}*{max(sorted(shared), key=len)}*{end}"
+    digit = "[0-9]" * (detail == 2 and all(middle[-1:].isdigit() for middle in middles))
+    return f"{start * (detail > 0)}*{digit}{end}"
+
+
+def readings(
+    option: str, kinds: dict[str, list[Entry]], every: list[Entry]
+) -> dict[str, list[str]]:
+    """For each kind of file, the option that chooses it from `every` file."""
+    found = {}
+    for kind, entries in kinds.items():
+        chosen = set(entries)
+        glob = glob_for(entries, [entry for entry in every if entry not in chosen])
+        found[f"{kind} ({len(entries)})"] = [option, glob or f"PATTERN-LIKE:{entries[0].paths[0]}"]
+    return found

@@ -1,0 +1,104 @@
+"""A folder's masks and annotations: told from its images, and linked to them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from scanfit.errors import ScanfitError, listed
+from scanfit.io.layouts.choices import Choices
+from scanfit.io.layouts.dicom import drawn_on
+from scanfit.io.layouts.entry import Entry
+from scanfit.io.layouts.globs import Matches, matching
+from scanfit.io.layouts.inventory import Inventory, sliced
+from scanfit.io.layouts.masklike import mask_evidence
+from scanfit.io.layouts.pairing import pair
+
+
+@dataclass(frozen=True)
+class Links:
+    """`groups` are the images that share masks, and `masks` gives those of each image."""
+
+    images: list[Entry]
+    groups: list[list[Entry]]
+    masks: dict[Entry, list[Entry]]
+    every: list[Entry]
+
+    @property
+    def linked(self) -> list[Entry]:
+        return [mask for masks in self.masks.values() for mask in masks]
+
+
+def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Choices) -> Links:
+    """An annotation that names its image goes by that, and any other by its path."""
+    every = [*inventory.images, *inventory.annotations, *polygons]
+    said_masks = _all_matching("--masks", choices.masks, every)
+    rest = [entry for entry in inventory.images if entry not in said_masks]
+    said_images = _all_matching("--images", choices.images[:1], rest)
+    images, masks, guessed = _separate(rest, said_images if choices.masks else {}, choices)
+    masks += [*inventory.annotations, *polygons]
+    if said_masks:
+        unnamed = (mask for mask in masks if mask not in said_masks)
+        inventory.leave_out("masks that --masks doesn't name", unnamed)
+        masks, guessed = list(said_masks), set()
+    by_slice = [mask for mask in masks if _is_flat(mask, polygons)]
+    if 2 * len(by_slice) > len(masks) and any(image.slices for image in images):
+        images, said_images = sliced(images), {}
+    named = drawn_on([mask for mask in masks if mask.annotation and mask.header], images)
+    named |= {mask: image for mask in masks if (image := polygons.get(mask))}
+    found: dict[Entry, list[Entry]] = defaultdict(list)
+    for mask, image in named.items():
+        found[image].append(mask)
+    groups = {image: [image] for image in found}
+
+    loose = [mask for mask in masks if mask not in named and mask not in polygons]
+    if by_wildcards := bool(said_images and said_masks):
+        paths = [said_images[image] for image in said_images], [said_masks[m] for m in loose]
+    else:
+        paths = [image.parts for image in images], [mask.parts for mask in loose]
+    for group in pair(*paths):
+        members = [(list(said_images) if by_wildcards else images)[at] for at in group.images]
+        if any(not image.is_picture for image in members):  # a picture of a volume is a preview
+            members = [image for image in members if not image.is_picture]
+        groups[members[0]] = members
+        for image in members:
+            found[image] += (loose[at] for at in group.masks)
+    linked = {mask for own in found.values() for mask in own}
+    alone = [mask for mask in masks if mask not in linked]
+    if not linked and guessed.issuperset(alone):
+        return Links(rest, [], {}, every)
+    if choices.labelled and choices.task != "classify":
+        _require_linked(inventory, alone, len(linked), len(images))
+    inventory.leave_out("masks or annotations whose image wasn't found", alone)
+    return Links(images, list(groups.values()), dict(found), every)
+
+
+def _all_matching(option: str, globs: tuple[str, ...], entries: list[Entry]) -> Matches:
+    return {e: parts for glob in globs for e, parts in matching(option, glob, entries).items()}
+
+
+def _separate(
+    entries: list[Entry], images: Matches, choices: Choices
+) -> tuple[list[Entry], list[Entry], set[Entry]]:
+    """Images, masks, and those masks that are images after all if none of them has an image."""
+    if images:
+        return entries, [], set()
+    evidence = mask_evidence(entries)
+    masks = evidence.pixels | (set() if choices.task == "classify" else evidence.names)
+    sure = evidence.pixels & evidence.names
+    if choices.task != "classify" and choices.labelled:
+        sure |= evidence.pixels if len(evidence.pixels) > 0.4 * len(entries) else set()
+    return [e for e in entries if e not in masks], [e for e in entries if e in masks], masks - sure
+
+
+def _is_flat(mask: Entry, polygons: dict[Entry, Entry | None]) -> bool:
+    return mask in polygons or (mask.is_picture and "tif" not in mask.suffix.lower())
+
+
+def _require_linked(inventory: Inventory, alone: list[Entry], linked: int, images: int) -> None:
+    """A few masks without an image are only named. So are many, if most images have theirs."""
+    if len(alone) > linked and 2 * linked < images and 10 * len(alone) > images:
+        raise ScanfitError(
+            f"{len(alone)} files in {inventory.root} look like masks, but their paths don't tell "
+            "which image each belongs to. Pair them with --images and --masks, or in a table with "
+            "`image` and `mask` columns. If they are images to classify, add --task classify:"
+            f"{listed((mask.source.name for mask in alone), 4)}"
+        )

@@ -1,0 +1,93 @@
+"""Which files look like masks, by what they hold and by their names."""
+
+import math
+import os
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from scanfit.errors import ScanfitError
+from scanfit.io.layouts.entry import Entry
+from scanfit.io.layouts.words import MASK, SURELY_MASK
+from scanfit.io.readers import read_scan
+from scanfit.parallel import spread
+
+_FEW_VALUES, _MOST_VOXELS = 8, 1 << 20
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The entries whose pixels, and those whose names, are a mask's."""
+
+    pixels: set[Entry]
+    names: set[Entry]
+
+
+def mask_evidence(entries: list[Entry]) -> Evidence:
+    """Files whose paths have the same common words are of one kind, so few need to be opened.
+
+    Where all look like masks, as drawings and shapes do, only the names can tell.
+    """
+    counts = Counter(word for entry in entries for word in entry.words)
+    telling = {word for word in MASK if counts[word] < len(entries)}
+    common = telling | {
+        word for word in counts if counts[word] >= max(2, math.sqrt(len(entries)) / 2)
+    }
+    kinds = defaultdict(list)
+    for entry in entries if len(entries) > 1 else ():
+        kinds[entry.suffix.lower(), entry.words & common].append(entry)
+    flat = {entry for members in kinds.values() for entry in _masks_among(members)}
+    named = {entry for entry in entries if entry.words & telling}
+    if all(entry in flat for entry in entries if entry not in named):
+        return Evidence(flat & named, named)
+    return Evidence(flat, {entry for entry in named if entry.words & telling & SURELY_MASK})
+
+
+def _masks_among(entries: list[Entry]) -> list[Entry]:
+    """A mask makes a small file. If the smallest are no masks, the others are not opened."""
+    by_size = sorted(entries, key=lambda entry: os.stat(entry.source.files[0]).st_size)  # noqa: PTH116
+    verdicts = {entry: _is_mask(entry) for entry in by_size[:2]}
+    if set(verdicts.values()) == {False}:
+        return []
+    larger = {by_size[len(entries) // 2], *by_size[-2:]}
+    verdicts |= {entry: _is_mask(entry) for entry in larger if entry not in verdicts}
+    if False not in verdicts.values():
+        return entries if True in verdicts.values() or entries[0].words & MASK else []
+    if True not in verdicts.values():  # the smallest are blank or damaged
+        told = (verdict for verdict in map(_is_mask, by_size) if verdict is not None)
+        if not next(told, False):
+            return []
+    each = spread(_is_mask, entries, lambda _: 1)
+    return [entry for entry, verdict in zip(entries, each, strict=True) if verdict is not False]
+
+
+def _is_mask(entry: Entry) -> bool | None:
+    """None for a file that is blank or can't be read. A series is judged by its middle slice."""
+    entry = entry.slices[len(entry.slices) // 2] if entry.slices else entry
+    if entry.stem.lower().endswith(".seg"):
+        return True
+    try:
+        return looks_like_mask(read_scan(entry.source).pixels)
+    except ScanfitError:
+        return None
+
+
+def looks_like_mask(pixels: np.ndarray) -> bool | None:
+    """Few values, or flat regions on a flat ground, or those with soft edges."""
+    if pixels.ndim == 4 and pixels.size > _MOST_VOXELS:  # the slices with the most in them
+        fullest = np.argsort(pixels[0, ::2, ::2].astype(np.float32).std(axis=(0, 1)))
+        pixels = pixels[..., fullest[-1 - _MOST_VOXELS * pixels.shape[-1] // pixels.size :]]
+    step = math.ceil(pixels[0].size / _MOST_VOXELS) if pixels.ndim == 3 else 1
+    values = np.tensordot(1.1 ** np.arange(len(pixels)), np.nan_to_num(pixels[:, :, ::step]), 1)
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) <= _FEW_VALUES:
+        return True if len(levels) > 1 else None
+    ground = levels[counts.argmax()]
+    marked = values != ground
+    same = (values[1:] == values[:-1])[:, 1:] & (values[:, 1:] == values[:, :-1])[1:]
+    if same[marked[1:, 1:]].mean() > 0.6:
+        return bool(len(levels) < 64 or counts.max() > 0.4 * values.size)
+    distance = np.abs(values - ground) / np.abs(levels - ground).max()
+    full, between = (distance > 0.85).sum(), ((distance > 0.1) & (distance <= 0.85)).sum()
+    return bool(counts.max() > 0.5 * (distance <= 0.1).sum() and 2 * full > between)
