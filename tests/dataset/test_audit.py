@@ -27,7 +27,8 @@ def test_all_unusable_files_are_named_together(tmp_path):
     with pytest.raises(scanfit.ScanfitError, match=r"(?s)cut.png.*empty.png.*flat.png.*nan.tif"):
         scanfit.train(tmp_path, out=tmp_path / "run", **made.QUICK)
     assert not (tmp_path / "run").exists()
-    assert len(scanfit.check(tmp_path).findings[0].files) == 4
+    findings = scanfit.check(tmp_path).findings
+    assert sum(len(each.files) for each in findings if each.kind == "unusable") == 4
 
 
 def test_copies_with_different_labels_are_excluded(tmp_path):

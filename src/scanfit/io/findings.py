@@ -14,4 +14,4 @@ class Finding:
     files: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return self.text + listed(self.files, 50 if self.kind == "unusable" else 4)
+        return self.text + listed(self.files, 10 if self.kind == "unusable" else 4)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from scanfit.dataset.target import IGNORED_CHANNEL
 from scanfit.model.model import Model
 from scanfit.model.saliency import saliency
 from scanfit.report.content import Example
@@ -52,6 +53,7 @@ def _best_median_worst(
     found = []
     for at in sorted(picks, key=lambda at: -dice[at]):
         image, truth, _ = store.arrays[rows[at]]
+        truth = np.where(truth == IGNORED_CHANNEL, 0, truth)
         mask = model.target.mask_lookup()[model.mask(image, image.shape[1:])]
         caption = f"{picks[at]} case: Dice {dice[at]:.3f}"
         found.append(

@@ -123,10 +123,25 @@ def _described(file: str) -> _File:
         tags: Any = pydicom.filereader.read_partial(
             stream, lambda tag, *_: int(tag) > _LAST_TAG, force=True
         )
-    keys = "PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"
-    modality = str(tags.get("Modality") or "").strip()
-    ids = [str(tags.get(key) or "").strip() for key in (*keys, "FrameOfReferenceUID")]
-    header = Header(modality_named(modality), *ids)  # type: ignore[arg-type]
+
+    def text(keyword: str) -> str:
+        """From the raw bytes, because pydicom's conversion takes as long as its parsing."""
+        element = tags.get_item(pydicom.datadict.tag_for_keyword(keyword))
+        value = (element and element.value) or ""
+        return (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip(" \0")
+
+    def numbers(keyword: str) -> list[float]:
+        return [float(part) for part in text(keyword).split("\\") if part.strip()]
+
+    modality = text("Modality")
+    header = Header(
+        modality_named(modality),
+        text("PatientID"),
+        text("StudyInstanceUID"),
+        text("SeriesInstanceUID"),
+        text("SOPInstanceUID"),
+        text("FrameOfReferenceUID"),
+    )
     if modality in _ANNOTATIONS:
         named = _references(pydicom.dcmread(file, stop_before_pixels=True, force=True))
         return _File(_ANNOTATIONS[modality], replace(header, refers_to=named), title=modality)
@@ -135,20 +150,18 @@ def _described(file: str) -> _File:
     if "Rows" not in tags:
         stored = str(getattr(tags.get("SOPClassUID"), "name", "Image"))
         return _File("damaged" if "Image" in stored else "other", title=stored)
-    if "LOCALIZER" in (tags.get("ImageType") or ()):
+    if "LOCALIZER" in text("ImageType"):
         return _File("scout", header)
-    if int(tags.get("NumberOfFrames") or 1) > 1:
+    if max(numbers("NumberOfFrames"), default=1) > 1:
         return _File("frames", header)
-    if modality in _PROJECTIONS or not (position := tags.get("ImagePositionPatient")):
+    if modality in _PROJECTIONS or not (position := numbers("ImagePositionPatient")):
         return _File("single", header)
-    x1, y1, z1, x2, y2, z2 = axes = [
-        float(value) for value in tags.get("ImageOrientationPatient") or (1, 0, 0, 0, 1, 0)
-    ]
+    x1, y1, z1, x2, y2, z2 = axes = numbers("ImageOrientationPatient") or [1, 0, 0, 0, 1, 0]
     normal = y1 * z2 - z1 * y2, z1 * x2 - x1 * z2, x1 * y2 - y1 * x2
-    height = round(sum(float(p) * n for p, n in zip(position, normal, strict=True)), 2)
+    height = round(sum(p * n for p, n in zip(position, normal, strict=True)), 2)
     stack = header.series, *(round(value, 2) for value in axes), tags.Rows, tags.Columns
-    thickness, title = float(tags.get("SliceThickness") or 0), tags.get("SeriesDescription")
-    return _File("slice", header, stack, height, thickness, str(title or ""))
+    thickness = max(numbers("SliceThickness"), default=0)
+    return _File("slice", header, stack, height, thickness, text("SeriesDescription"))
 
 
 def _references(tags: Any) -> frozenset[str]:
