@@ -1,5 +1,6 @@
 import made
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -71,3 +72,38 @@ def test_patients_come_from_dicom_headers(tmp_path):
     study = made.study(tmp_path)
     assert len(set(study.groups)) == 10
     assert not study.leaking[study.splits.rows("test")].any()
+
+
+def dealer_with_folds(sizes, groups=None):
+    folds = np.repeat([f"fold_{n}" for n in range(len(sizes))], sizes)
+    rows = np.arange(len(folds))
+    truth = np.eye(2, dtype=bool)[rows % 2]
+    return Dealer(rows if groups is None else groups, truth, np.full(len(rows), "a"), 0, folds)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([40, 20], [{"train", "val"}, {"test"}]),
+        ([30, 40, 20], [{"val"}, {"train"}, {"test"}]),
+        ([20, 22, 24, 26, 28], [{"test"}, {"val"}, {"train"}, {"train"}, {"train"}]),
+    ],
+)
+def test_given_folds_stay_whole_and_the_largest_train(sizes, expected):
+    names = split(dealer_with_folds(sizes)).names
+    assert [set(part) for part in np.split(names, np.cumsum(sizes)[:-1])] == expected
+
+
+def test_a_copy_in_another_fold_does_not_join_the_folds():
+    groups = np.arange(90)
+    groups[[40, 80]] = 0, 1
+    splits = split(dealer_with_folds([30, 30, 30], groups))
+    assert (splits.names[[40, 80]] == splits.names[[0, 1]]).all()
+    assert min(len(splits.rows(name)) for name in ("train", "val", "test")) == 29
+
+
+def test_cross_validation_uses_given_folds_where_there_are_enough():
+    dealer, rows = dealer_with_folds([10] * 4), np.arange(40)
+    for count in (2, 4):
+        assert sum(len(set(dealer.given_folds[part])) for part in dealer.folds(rows, count)) == 4
+    assert [len(part) for part in dealer.folds(rows, 5)] == [8] * 5

@@ -38,9 +38,7 @@ def find_copies(rows: np.ndarray) -> np.ndarray:
     directions = rng.standard_normal((rows.shape[1], _DIRECTIONS), dtype=np.float32)
     chunks = np.array_split(rows, math.ceil(len(rows) / _CHUNK))
     projected = np.concatenate([chunk.astype(np.float32) @ directions for chunk in chunks])
-    first: dict[bytes, int] = {}
-    same = np.array([first.setdefault(row.tobytes(), index) for index, row in enumerate(rows)])
-    same = np.where(rows.any(axis=1), same, np.arange(len(rows)))  # no detail, nothing to go by
+    same = first_equal(rows)
     distinct = np.unique(same)
     links = [np.stack([np.arange(len(rows)), same])]
     close = links.copy()
@@ -57,6 +55,13 @@ def find_copies(rows: np.ndarray) -> np.ndarray:
         len(rows) // 10, 10, 200
     )
     return np.unique(np.where(family, len(rows) + strict, loose), return_inverse=True)[1]
+
+
+def first_equal(rows: np.ndarray) -> np.ndarray:
+    """The index of the first row that equals each. A row without any detail equals no other."""
+    first: dict[bytes, int] = {}
+    same = [first.setdefault(row.tobytes(), index) for index, row in enumerate(rows)]
+    return np.where(rows.reshape(len(rows), -1).any(axis=1), same, np.arange(len(rows)))
 
 
 def _leaves(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:

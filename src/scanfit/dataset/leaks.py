@@ -1,16 +1,17 @@
-"""The findings on copies, and on what a split that came with the data lets through."""
+"""The findings on patients, copies and relatives, and on what a given split lets through."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 
+from scanfit.dataset.groups import numbered
 from scanfit.dataset.study import Study
 from scanfit.io.findings import Finding
 
 
 def leak_findings(study: Study) -> list[Finding]:
-    return _copies(study) + _leaks(study)
+    return _patients(study) + _copies(study) + _links(study) + _leaks(study)
 
 
 def _names(study: Study, rows: Iterable[int]) -> list[str]:
@@ -21,17 +22,65 @@ def _names(study: Study, rows: Iterable[int]) -> list[str]:
     ]
 
 
+def _sets(numbers: np.ndarray) -> list[list[int]]:
+    """The rows that share their number with another."""
+    sets: dict[int, list[int]] = {}
+    for row in np.flatnonzero(np.bincount(numbers)[numbers] > 1).tolist():
+        sets.setdefault(numbers[row], []).append(row)
+    return list(sets.values())
+
+
+def _examples(study: Study, sets: list[list[int]]) -> tuple[str, ...]:
+    return tuple(
+        ", ".join(_names(study, rows[:2])) + (f" and {len(rows) - 2} more" if rows[2:] else "")
+        for rows in sets
+    )
+
+
+def _patients(study: Study) -> list[Finding]:
+    findings, named = [], study.patients.named.keys
+    if dummies := study.patients.dummies:
+        text = (
+            f"{len(dummies)} images have a patient id that is too common to be one person's, so it "
+            "is ignored. If you know the patients, give them in a table or with --patient-pattern."
+        )
+        findings.append(Finding("dummy patient id", text, tuple(_names(study, dummies[:2]))))
+    if sets := _sets(numbered(named, len(study.groups))):
+        text = (
+            f"The file names of {len(named)} images show {len(set(named.values()))} patients. "
+            "If that is wrong, give the patients in a table or with --patient-pattern."
+        )
+        findings.append(Finding("patients from names", text, _examples(study, sets[:1])))
+    return findings
+
+
+def _links(study: Study) -> list[Finding]:
+    findings = []
+    for link in study.links:
+        sets = _sets(link.numbers)
+        text = f"{sum(map(len, sets))} images form {len(sets)} sets of " + (
+            "names that belong together. "
+            if link.reason == "names"
+            else "cropped, turned or mirrored copies, or of near slices or frames. "
+        )
+        text += (
+            "Where scanfit makes a split, each set stays on one side."
+            if link.kept
+            else "Keeping them together would leave no test split, so the figures may be too good. "
+            "Add images of other patients."
+        )
+        findings.append(Finding(f"related by {link.reason}", text, _examples(study, sets)))
+    return findings
+
+
 def _copies(study: Study) -> list[Finding]:
     findings = []
-    sets: dict[int, list[int]] = {}
-    for row in np.flatnonzero(np.bincount(study.copies)[study.copies] > 1).tolist():
-        sets.setdefault(study.copies[row], []).append(row)
-    if sets:
+    if sets := _sets(study.copies):
         text = (
-            f"{sum(map(len, sets.values()))} images are duplicates or near-duplicates, in "
+            f"{sum(map(len, sets))} images are duplicates or near-duplicates, in "
             f"{len(sets)} sets. Where scanfit makes a split, each set stays on one side."
         )
-        files = tuple(" = ".join(_names(study, rows)) for rows in sets.values())
+        files = tuple(" = ".join(_names(study, rows)) for rows in sets)
         findings.append(Finding("duplicates", text, files))
     if study.contradictory:
         text = (

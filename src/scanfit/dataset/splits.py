@@ -5,7 +5,7 @@ Groups are dealt out class by class in one seeded order. Unlike scikit-learn's
 moment.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,16 +32,25 @@ class Splits:
 
 @dataclass(frozen=True)
 class Dealer:
-    """`truth` is cases × classes, and has no columns where there are no classes."""
+    """`truth` is cases × classes, and has no columns where there are no classes.
+
+    `given_folds` names the fold folder that each case came in, if any.
+    """
 
     groups: np.ndarray
     truth: np.ndarray
     sites: np.ndarray
     seed: int
+    given_folds: np.ndarray | None = None
 
     def take(self, rows: np.ndarray, share: float, draw: int, *, at_least_one: bool) -> np.ndarray:
         """About `share` of `rows`. Each class keeps a group, and gives one if it can and must."""
-        taken, owed = [], 0.0
+        taken: list[int] = []
+        for folds in self._whole_folds(rows) if share else ():
+            if chosen := self._folds_to_take(folds, share):
+                taken += chosen
+                rows = np.setdiff1d(rows, np.concatenate(folds))
+        owed = 0.0
         for stratum in self._strata(rows, draw) if share else ():
             owed += share * sum(map(len, stratum))
             for index, members in enumerate(stratum[:-1]):
@@ -61,6 +70,11 @@ class Dealer:
 
     def folds(self, rows: np.ndarray, count: int) -> list[np.ndarray]:
         folds: list[list[int]] = [[] for _ in range(count)]
+        for given in self._whole_folds(rows):
+            if len(given) >= count:
+                rows = np.setdiff1d(rows, np.concatenate(given))
+                for members in sorted(given, key=len, reverse=True):
+                    min(folds, key=len).extend(members)
         for stratum in self._strata(rows, draw=3):
             dealt = [0] * count
             for members in sorted(stratum, key=len, reverse=True):
@@ -70,6 +84,32 @@ class Dealer:
         if not all(folds):
             raise ScanfitError(f"There are too few patients for --folds {count}. Ask for fewer.")
         return [np.sort(fold) for fold in folds]
+
+    def _whole_folds(self, rows: np.ndarray) -> list[list[list[int]]]:
+        """For each site, the rows of its given folds. A group goes where most of its cases are."""
+        if self.given_folds is None or not (self.given_folds != "").any():
+            return []
+        votes: dict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
+        for row in rows[self.given_folds[rows] != ""].tolist():
+            votes[self.groups[row]][self.sites[row], self.given_folds[row]] += 1
+        homes = {group: counts.most_common(1)[0][0] for group, counts in votes.items()}
+        sites: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows[np.isin(self.groups[rows], list(homes))].tolist():
+            site, fold = homes[self.groups[row]]
+            sites[site][fold].append(row)
+        return [list(folds.values()) for folds in sites.values()]
+
+    def _folds_to_take(self, folds: list[list[int]], share: float) -> list[int]:
+        """The rows of the smallest folds with the most classes. Each class keeps a fold."""
+        has = np.array([self.truth[fold].any(axis=0) for fold in folds])
+        left = np.random.default_rng(self.seed).permutation(len(folds)).tolist()
+        wanted, taken = max(1, round(share * len(folds))), []
+        for at in sorted(left, key=lambda at: (-has[at].sum(), len(folds[at]))):
+            rest = [other for other in left if other != at]
+            if wanted and rest and (has[rest].any(axis=0) == has.any(axis=0)).all():
+                left, wanted = rest, wanted - 1
+                taken += folds[at]
+        return taken
 
     def _strata(self, rows: np.ndarray, draw: int) -> list[list[list[int]]]:
         """Shuffled groups of rows, by site and the rarest class that the group has."""
@@ -116,7 +156,8 @@ def make_splits(
     if test_fraction:
         names[with_group_of(set_aside) & free] = "test"
     rows = np.flatnonzero((names == "") & free)
-    enough = len(np.unique(groups[rows])) >= 3 * max(1, dealer.truth.shape[1])
+    classes = max(1, dealer.truth.shape[1])
+    enough = len(np.unique(groups[rows])) >= 3 * classes or len(rows) >= 15 * classes
     names[dealer.take(rows, test_fraction, draw=0, at_least_one=enough)] = "test"
     names[names == ""] = "train"
     train = names == "train"

@@ -1,29 +1,36 @@
 """Decoded data with its target, its groups and its splits: all that comes before a plan."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from scanfit.dataset.duplicates import find_copies, indistinguishable, merged, signatures
+from scanfit.dataset.groups import Link, with_links
+from scanfit.dataset.patients import Patients, find_patients, record_numbers
+from scanfit.dataset.relatives import find_relatives
 from scanfit.dataset.splits import EXCLUDED, UNUSED, Dealer, Splits, make_splits, thinned
 from scanfit.dataset.survey import Survey
 from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError
 
 _VAL_FRACTION = {"classes": 0.15, "other": 0.1}
+#: A run keeps this many bytes of sketches, which is 4,096 pictures or 1,365 volumes.
+_SKETCH_BYTES = 2**24
 
 
 @dataclass(frozen=True)
 class Memory:
     """Signatures of the images that weights have seen, and of those kept from them for testing.
 
-    `patients` are the `Survey.record_numbers` of the seen ones.
+    `patients` are the `Survey.record_numbers` of the seen ones. `sketches` are of as many seen
+    images as fit. They find an image again after it was cropped, turned or mirrored.
     """
 
     seen: np.ndarray
     set_aside: np.ndarray
     patients: np.ndarray
+    sketches: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,9 @@ class Study:
     seen_before: np.ndarray
     inherited: Memory
     contradictory: list[list[int]]
+    patients: Patients
+    links: list[Link]
+    sketches: np.ndarray
 
     @property
     def truth(self) -> np.ndarray:
@@ -65,7 +75,21 @@ class Study:
         learnt = self.splits.rows("train", "val")
         seen = np.concatenate([self.inherited.seen, self.signatures[learnt]])
         patients = np.union1d(self.inherited.patients, self.survey.record_numbers[learnt])
-        return Memory(seen, self.signatures[self.splits.rows("test")], patients[patients > 0])
+        set_aside = self.signatures[self.splits.rows("test")]
+        return Memory(seen, set_aside, patients[patients > 0], self._sketches_to_keep(learnt))
+
+    def _sketches_to_keep(self, rows: np.ndarray) -> np.ndarray:
+        """First one of each group, then the inherited ones, then the others."""
+        rows = np.random.default_rng(0).permutation(rows)
+        first = np.unique(self.groups[rows], return_index=True)[1]
+        parts = (
+            self.sketches[rows[np.sort(first)]],
+            self.inherited.sketches,
+            self.sketches[np.delete(rows, first)],
+        )
+        distinct = dict.fromkeys(sketch.tobytes() for part in parts for sketch in part)
+        kept = list(distinct)[: _SKETCH_BYTES // self.sketches[0].nbytes]
+        return np.frombuffer(bytearray().join(kept), np.int8).reshape(-1, *self.sketches.shape[1:])
 
     def unlabelled(self) -> "Study":
         return replace(self, target=None, dealer=replace(self.dealer, truth=self.truth[:, :0]))
@@ -112,10 +136,18 @@ def make_study(
         [len(own), len(own) + len(memory.seen)],
     )
     seen_before, kept_aside = np.isin(copies, seen), np.isin(copies, set_aside)
-    seen_before |= np.isin(survey.record_numbers, memory.patients)
+    patients = find_patients(cases, survey.fact("ids"))
+    # The only patient of a folder looks like a dummy, but may well be known to the run.
+    for numbers in (survey.record_numbers, record_numbers(patients.stated)):
+        seen_before |= np.isin(numbers, memory.patients)
+    sketches, relatives = find_relatives(survey, memory.sketches)
+    relatives, remembered = np.split(relatives, [len(own)])
+    seen_before |= np.isin(relatives, remembered)
     copies = merged(copies, np.array(survey.fact("digest")))
     sites = np.array([case.site for case in cases])
-    dealer = Dealer(merged(survey.patients, copies), truth, sites, seed)
+    folds = np.array([case.fold for case in cases])
+    dealer = Dealer(merged(survey.patients, copies), truth, sites, seed, folds)
+    dealer, links = with_links(dealer, patients, relatives)
     given = np.array([case.split for case in cases], dtype="U8")
     contradictory = [] if keep_all else _contradictory(copies, truth, survey.thumbnails)
     if all_test:
@@ -134,7 +166,20 @@ def make_study(
         )
     if label_fraction < 1:
         splits = thinned(splits, dealer, label_fraction)
-    return Study(survey, target, dealer, splits, copies, own, seen_before, memory, contradictory)
+    return Study(
+        survey,
+        target,
+        dealer,
+        splits,
+        copies,
+        own,
+        seen_before,
+        memory,
+        contradictory,
+        patients,
+        links,
+        sketches,
+    )
 
 
 def _val_fraction(truth: np.ndarray) -> float:
