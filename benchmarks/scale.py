@@ -1,38 +1,75 @@
-"""The near-duplicate check, and growth with the number of images."""
+"""The search for copies and relatives, and growth with the number of images."""
 
-import io
+import tempfile
+import time
+from pathlib import Path
 
 import generated
 import numpy as np
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageEnhance, ImageOps
 
-from scanfit.dataset.duplicates import find_copies, signatures
-from scanfit.dataset.survey import DEFAULT_LIMIT, shrunk, thumbnail
-from scanfit.io.scan import Scan
+from scanfit.clock import Clock
+from scanfit.dataset.study import make_study
+from scanfit.dataset.survey import DEFAULT_LIMIT, survey
+from scanfit.io.manifest import Case, Manifest
+from scanfit.io.scan import Source
+
+
+def resized(picture, rng):
+    side = int(rng.integers(112, 448))
+    return ImageEnhance.Brightness(picture.resize((side, side))).enhance(rng.uniform(0.7, 1.3))
+
+
+def cropped(picture, rng):
+    share = rng.uniform(0.75, 0.95)
+    corner = rng.uniform(0, 1 - share, 2)
+    box = np.concatenate([corner, corner + share]) * np.tile(picture.size, 2)
+    return picture.resize(picture.size, box=tuple(box))
+
+
+def turned(picture, rng):
+    return picture.rotate(rng.uniform(3, 30) * rng.choice([-1, 1]), Image.Resampling.BILINEAR)
+
+
+def quartered(picture, rng):
+    return picture.rotate(90 * int(rng.integers(1, 4)), expand=True)
+
+
+def mirrored(picture, _):
+    return ImageOps.mirror(picture)
+
+
+def combined(picture, rng):
+    return mirrored(turned(cropped(picture, rng), rng), rng)
+
+
+def planted(files, patients, each):
+    """Plants `each` copies of each kind among `files`, all as JPEG and under meaningless names."""
+    rng, kinds = np.random.default_rng(1), (resized, cropped, turned, quartered, mirrored, combined)
+    originals = rng.permutation(len(files))[: each * len(kinds)].reshape(len(kinds), each)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{row}.jpg") for row in range(len(files) + originals.size)]
+        for path, file in zip(paths, files, strict=False):
+            path.symlink_to(Path(file).resolve())
+        for path, (kind, row) in zip(paths[len(files) :], np.ndenumerate(originals), strict=True):
+            copy = kinds[kind[0]](Image.open(files[row]), rng)
+            copy.save(path, quality=int(rng.integers(70, 96)))
+        found = survey(Manifest([Case(Source.file(p)) for p in paths]), DEFAULT_LIMIT, Clock())
+        started = time.monotonic()
+        real, copies = np.split(make_study(found, None).groups, [len(files)])
+    recall = (real[originals] == copies.reshape(originals.shape)).mean(axis=1)
+    return {kind.__name__: share for kind, share in zip(kinds, recall.tolist(), strict=True)} | {
+        "real": len(files),
+        "false_pairs": len(set(zip(real, patients, strict=True))) - len(set(real)),
+        "seconds": time.monotonic() - started,
+    }
 
 
 def duplicates(bench):
-    """Each planted copy is resized, brightened or darkened, and saved again, all three."""
-    rng, files = np.random.default_rng(1), list(bench.knee()["image"])
-
-    def small(file):
-        return thumbnail(
-            shrunk(Scan(np.asarray(Image.open(file).convert("L"))[None]), DEFAULT_LIMIT)
-        )
-
-    def copied(file):
-        side, saved = int(rng.integers(112, 448)), io.BytesIO()
-        picture = ImageEnhance.Brightness(Image.open(file).resize((side, side)))
-        picture.enhance(rng.uniform(0.7, 1.3)).save(
-            saved, "JPEG", quality=int(rng.integers(50, 96))
-        )
-        return saved
-
-    planted = rng.choice(len(files), 500, replace=False)
-    thumbnails = [*map(small, files), *(small(copied(files[row])) for row in planted)]
-    real, copies = np.split(find_copies(signatures(np.stack(thumbnails))), [len(files)])
-    paired = int((np.bincount(real)[real] > 1).sum())
-    bench.note("duplicates", found=(real[planted] == copies).mean(), real=len(files), paired=paired)
+    """A false pair joins two patients. Small sets get a wider search than large ones."""
+    files = list(bench.knee()["image"])
+    for part in (files[::8], files):
+        bench.note("duplicates", **planted(part, [Path(file).stem[:-1] for file in part], 100))
 
 
 def growth(bench):

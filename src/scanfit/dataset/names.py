@@ -128,7 +128,8 @@ def _shared_starts(stems: dict[int, str], classes: int) -> Found:
     A start with few values is a class, a scanner or the like, and the search goes on behind it.
     """
     words = {row: re.findall(r"\d+(?=[A-Za-z]$)|[^\W_]+", name) for row, name in stems.items()}
-    found, waiting = {}, [(0, list(stems))]
+    found: Found = {}
+    waiting = [(0, list(stems))]
     while waiting:
         depth, rows = waiting.pop()
         starts = defaultdict(list)

@@ -18,8 +18,8 @@ from scanfit.dataset.survey import Survey
 from scanfit.store import Item, Store, fingerprint
 
 _SIDES = 24, 64
-#: Up to this many images, each gets twice the keypoints and a wider search.
-_FEW = 3000
+#: Up to this many images, each gets more keypoints and a wider search.
+_FEW = 2000
 _BATCH = 32
 #: The agreement that a picture needs once it is turned or zoomed, and that a volume needs.
 _PICTURES, _VOLUMES = 0.58, 0.75
@@ -33,7 +33,7 @@ def find_relatives(survey: Survey, remembered: np.ndarray) -> tuple[np.ndarray, 
     keys, known = survey.store.keys, len(remembered)
     usual = np.median([max(shape) for shape in survey.fact("shape")])
     side = remembered.shape[-1] if known else int(np.clip(usual, *_SIDES))
-    count = side**2 // (56 if len(keys) + known <= _FEW else 112)
+    count = side**2 // (75 if len(keys) + known <= _FEW else 112)
     size = 2 * _BATCH if survey.dims == 2 else 1
     batches = [range(len(keys))[start : start + size] for start in range(0, len(keys), size)]
 
