@@ -60,7 +60,7 @@ def test_cropped_turned_and_mirrored_copies_stay_together(tmp_path):
 def test_random_labels_of_real_knees_stay_at_chance(real_data, tmp_path):
     rng, files = np.random.default_rng(0), sorted((real_data / "knee/val").glob("*/*L.jpg"))[:150]
     study, owners = plant(tmp_path, [changed(Image.open(file), rng) for file in files])
-    assert_grouped(study, owners, missed=7, false=2)  # a few overexposed knees keep no texture
+    assert_grouped(study, owners, missed=7)  # a few overexposed knees keep no texture
     # A histogram survives turns and mirroring, so its nearest neighbour finds a leaked copy.
     features = np.sort(study.survey.thumbnails.reshape(750, -1).astype(float))[:, ::8]
 

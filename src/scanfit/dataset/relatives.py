@@ -11,7 +11,7 @@ import numpy as np
 
 from scanfit.clock import Clock
 from scanfit.dataset.candidates import Candidates, by_keypoints, coarse_rows, in_place
-from scanfit.dataset.duplicates import first_equal, merged
+from scanfit.dataset.duplicates import components, first_equal, merged
 from scanfit.dataset.keypoints import KEYPOINT, find_keypoints, sketches_of
 from scanfit.dataset.registration import agreement, identities
 from scanfit.dataset.survey import Survey
@@ -71,40 +71,46 @@ def _numbers(sketches: np.ndarray, points: np.ndarray, own: int) -> np.ndarray:
     """The images after the first `own` are not compared with each other."""
     count, views = sketches.shape[:2]
     sketches, points = np.concatenate(sketches), np.concatenate(points)
-    rows, trees = coarse_rows(sketches), 8 if count <= _FEW else 3
-    lower, upper = _thresholds(sketches, rows) if views == 1 else (_VOLUMES, _VOLUMES)
-    numbers, failures = np.arange(count), min(count, 1000) // 2 + count // 10
+    rows = coarse_rows(sketches)
+    lower, upper = _thresholds(sketches, rows, volumes=views > 1)
+    searches = (by_keypoints, points, upper, 8 if count <= _FEW else 3), (in_place, rows, lower, 2)
+    numbers, failures = np.arange(count), min(count, 1000) // 3 + count // 20
     # Two near copies are each other's best match, so a set that is found is searched from again.
     for _ in range(3):
         before = numbers.max()
-        owners = merged(numbers, np.arange(count).clip(max=own)).repeat(views)
-        numbers = _joined(numbers, sketches, by_keypoints(points, owners, trees), upper, failures)
-        owners = merged(numbers, np.arange(count).clip(max=own)).repeat(views)
-        numbers = _joined(numbers, sketches, in_place(rows, owners, 2), lower, failures // 2)
+        for propose, described, needed, trees in searches:
+            owners = merged(numbers, np.arange(count).clip(max=own)).repeat(views)
+            ends, fits = _links(
+                numbers, sketches, propose(described, owners, trees), needed, failures
+            )
+            # Chance gives a few weak links in any data. Slices and frames give many.
+            if (fits <= upper).sum() <= max(1, len(np.unique(numbers[:own])) // 10):
+                ends = ends[:, fits > upper]
+            numbers = components(numbers.max() + 1, ends)[numbers]
         if before - numbers.max() <= own // 10:
             break
     return numbers
 
 
-def _joined(
+def _links(
     numbers: np.ndarray, sketches: np.ndarray, found: Candidates, needed: float, failures: int
-) -> np.ndarray:
-    """`numbers` after trying the candidates, best first, until that many have failed."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of `numbers` that agree, and how well. The search ends after many failures."""
     from scipy.cluster.hierarchy import DisjointSet
 
-    ends = numbers[found.pairs // (len(sketches) // len(numbers))].tolist()
-    sets = DisjointSet(range(len(numbers)))
-    waiting = (at for at in np.argsort(-found.support).tolist() if not sets.connected(*ends[at]))
+    ends = numbers[found.pairs // (len(sketches) // len(numbers))]
+    sets, fits = DisjointSet(range(len(numbers))), np.zeros(len(ends))
+    waiting = (at for at in np.argsort(-found.support) if not sets.connected(*ends[at].tolist()))
     while failures >= 0 and (batch := list(itertools.islice(waiting, _BATCH))):
         one, other = sketches[found.pairs[batch].T]
-        passed = agreement(one, other, found.transforms[batch]) > needed
-        for at in itertools.compress(batch, passed):
-            sets.merge(*ends[at])
-        failures -= int((~passed).sum())
-    return np.unique([sets[number] for number in numbers.tolist()], return_inverse=True)[1]
+        fits[batch] = agreement(one, other, found.transforms[batch])
+        for at in itertools.compress(batch, fits[batch] > needed):
+            sets.merge(*ends[at].tolist())
+        failures -= int((fits[batch] <= needed).sum())
+    return ends[fits > needed].T, fits[fits > needed]
 
 
-def _thresholds(sketches: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+def _thresholds(sketches: np.ndarray, rows: np.ndarray, volumes: bool) -> tuple[float, float]:
     """The agreement needed by pictures that are alike as they lie, and by any others.
 
     Near slices agree less than copies do, and no more than two patients' knees may. So the first
@@ -119,6 +125,9 @@ def _thresholds(sketches: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
         agreement(sketches[sample], sketches[others], identities(len(sample)))
         for others in np.argpartition(-likeness, ranks)[:, ranks].T
     )
+    if volumes:  # a projection averages the texture away, and leaves what all patients share
+        needed = float(np.clip(0.4 + np.quantile(alike, 0.9), _VOLUMES, 0.98))
+        return needed, needed
     upper = np.clip(0.45 + np.median(unlike), _PICTURES, 0.93)
     lower = np.clip(4.8 * np.quantile(alike, 0.75), 0.3, upper)
     return float(lower), float(upper)
