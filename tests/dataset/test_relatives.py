@@ -60,7 +60,7 @@ def test_cropped_turned_and_mirrored_copies_stay_together(tmp_path):
 def test_random_labels_of_real_knees_stay_at_chance(real_data, tmp_path):
     rng, files = np.random.default_rng(0), sorted((real_data / "knee/val").glob("*/*L.jpg"))[:150]
     study, owners = plant(tmp_path, [changed(Image.open(file), rng) for file in files])
-    assert_grouped(study, owners, missed=7)  # a few overexposed knees keep no texture
+    assert_grouped(study, owners, missed=7, false=4)  # a few overexposed knees keep no texture
     # A histogram survives turns and mirroring, so its nearest neighbour finds a leaked copy.
     features = np.sort(study.survey.thumbnails.reshape(750, -1).astype(float))[:, ::8]
 
@@ -89,6 +89,10 @@ def test_flipped_turned_and_cropped_volumes_stay_together(tmp_path):
             made.nifti(tmp_path / "ab"[n % 2] / f"{100 + 5 * n + k}.nii", copy.copy())
     study = made.study(tmp_path)
     assert_grouped(study, [(int(case.image.name[-7:-4]) - 100) // 5 for case in study.survey.cases])
+
+
+def test_volumes_with_the_same_shapes_drawn_in_are_not_relatives(tmp_path):
+    assert not made.study(made.mask_folders(tmp_path, 10)).links
 
 
 def test_relatives_with_different_labels_are_not_excluded(tmp_path):

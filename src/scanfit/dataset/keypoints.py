@@ -24,17 +24,28 @@ def sketches_of(pixels: np.ndarray, side: int) -> np.ndarray:
     Every region has the same contrast. Flat regions and the padding are 0.
     """
     grey = pixels[len(pixels) // 2 if len(pixels) == 3 else 0]  # green shows the most detail
-    planes = [grey] if grey.ndim == 2 else [grey.mean(axis, dtype="f4") for axis in range(3)]
+    planes = [(grey, grey.shape)]
+    if grey.ndim == 3:
+        detail = _detail(resize(grey[None], tuple(min(n, side) for n in grey.shape))[0])
+        planes = [(detail.mean(at), grey.shape[:at] + grey.shape[at + 1 :]) for at in range(3)]
     sketches = np.zeros((len(planes), side, side), np.int8)
-    for sketch, plane in zip(sketches, planes, strict=True):
-        height, width = (max(1, round(n * side / max(plane.shape))) for n in plane.shape)
-        small = resize(plane[None], (height, width))[0]
-        small = (small - small.min()) / (np.ptp(small) or 1)
-        detail = small - blurred(small, 1.5)
-        contrast = blurred(np.abs(detail), 2.0) + 0.0005
+    for sketch, (plane, shape) in zip(sketches, planes, strict=True):
+        height, width = (max(1, round(n * side / max(shape))) for n in shape)
+        detail = 40 * _detail(resize(plane[None], (height, width))[0])
         top, left = (side - height) // 2, (side - width) // 2
-        sketch[top : top + height, left : left + width] = (40 * detail / contrast).clip(-127, 127)
+        sketch[top : top + height, left : left + width] = detail.clip(-127, 127)
     return sketches
+
+
+def _detail(values: np.ndarray) -> np.ndarray:
+    def smooth(values: np.ndarray, sigma: float) -> np.ndarray:
+        if values.ndim == 3:
+            values = np.tensordot(_gaussian(len(values), sigma), values, 1)
+        return blurred(values, sigma)
+
+    values = (values - values.min()) / (np.ptp(values) or 1)
+    detail = values - smooth(values, 1.5)
+    return detail / (smooth(np.abs(detail), 2.0) + 0.0005)
 
 
 def blurred(planes: np.ndarray, sigma: float) -> np.ndarray:
