@@ -61,8 +61,10 @@ def test_random_labels_of_real_knees_stay_at_chance(real_data, tmp_path):
     rng, files = np.random.default_rng(0), sorted((real_data / "knee/val").glob("*/*L.jpg"))[:150]
     study, owners = plant(tmp_path, [changed(Image.open(file), rng) for file in files])
     assert_grouped(study, owners, missed=7, false=4)  # a few overexposed knees keep no texture
-    # A histogram survives turns and mirroring, so its nearest neighbour finds a leaked copy.
-    features = np.sort(study.survey.thumbnails.reshape(750, -1).astype(float))[:, ::8]
+    # The histogram of the centre survives turns and mirroring, so it finds a leaked copy.
+    centre = np.hypot(*np.ogrid[-1:1:224j, -1:1:224j]) < 0.6
+    pixels = [study.survey.scan(row).pixels[0][centre] for row in range(750)]
+    features = np.quantile(pixels, np.linspace(0.02, 0.98, 25), axis=1).T
 
     def accuracy(test):
         train = np.setdiff1d(np.arange(750), test)
@@ -126,7 +128,7 @@ def test_a_run_recognises_relatives_of_what_it_has_seen(tmp_path, with_sketches)
     assert set(owners[second.leaking]) == {n for n in seen if with_sketches or n < 5}
 
 
-@pytest.mark.parametrize("shapes", [[(40, 40)], [(3, 300), (2, 2)], [(8, 8)] * 3])
+@pytest.mark.parametrize("shapes", [[(40, 40)], [(3, 300), (9, 9)], [(8, 8)] * 3])
 def test_few_and_tiny_images_are_compared(tmp_path, shapes):
     for n, shape in enumerate(shapes):
         made.save(

@@ -22,7 +22,7 @@ _SIDES = 24, 64
 _FEW = 2000
 _BATCH = 32
 #: The agreement that a picture needs once it is turned or zoomed, and that a volume needs.
-_PICTURES, _VOLUMES = 0.58, 0.75
+_PICTURES, _VOLUMES = 0.58, 0.8
 
 
 def find_relatives(survey: Survey, remembered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
