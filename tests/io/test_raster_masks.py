@@ -25,6 +25,13 @@ COLOURS = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0], [255, 255, 0]], np.uint
 WHITE = (DRAWN > 0) * np.uint8(255)
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """A folder without neighbours, as a mask is compared with those in the folders beside it."""
+    (tmp_path / "masks").mkdir()
+    return tmp_path / "masks"
+
+
 def read(file, image=BLANK):
     return read_raster(Source.file(file), image)
 
@@ -41,9 +48,14 @@ def resized(pixels, method):
     return np.asarray(Image.fromarray(pixels).resize((264, 211), method).resize((120, 96), method))
 
 
+def shifted(pixels):
+    return ndimage.shift(pixels, (0.15, 0.2, 0)[: pixels.ndim], order=1, mode="nearest")
+
+
 DAMAGE = {
     "bilinear.png": lambda p, x: made.save(p, resized(x, Image.Resampling.BILINEAR)),
     "lanczos.png": lambda p, x: made.save(p, resized(x, Image.Resampling.LANCZOS)),
+    "antialiased.png": lambda p, x: made.save(p, shifted(x)),
     "blurred.png": lambda p, x: made.save(p, ndimage.gaussian_filter(x, 0.8, axes=(0, 1))),
     "75.jpg": lambda p, x: made.save(p, x, quality=75),
     "95.jpg": lambda p, x: made.save(p, x, quality=95),
@@ -195,6 +207,24 @@ def test_a_channel_for_each_structure(tmp_path, channels):
     volume = made.read(made.nifti(tmp_path / "a.nii", np.dstack([DRAWN] * 2)))
     file = made.nifti(tmp_path / "m.nii", np.stack([hot] * 2, axis=2))
     np.testing.assert_array_equal(read(file, volume).values, volume.pixels[0])
+
+
+def test_a_tile_that_one_structure_fills_keeps_its_number(tmp_path):
+    for number, drawn in enumerate([DRAWN] * 5 + [DRAWN * 0 + 3]):
+        np.save(tmp_path / f"{number}.npy", drawn[..., None] == np.arange(4))
+    assert (read(tmp_path / "5.npy").values == 3).all()
+
+
+def test_a_small_soft_structure_gets_the_grey_that_it_has_in_other_masks(tmp_path):
+    for number in range(5):
+        made.save(tmp_path / f"{number}.jpg", GREYS[DRAWN], quality=90)
+    labels = read(made.save(tmp_path / "thin.jpg", GREYS[VESSELS], quality=90))
+    np.testing.assert_array_equal(labels.values, GREYS[VESSELS])
+
+
+def test_a_thin_grey_beside_a_wide_white_survives_jpeg(tmp_path):
+    clean = np.where(DRAWN == 1, 255, GREYS[VESSELS]).astype(np.uint8)
+    assert (read(made.save(tmp_path / "m.jpg", clean, quality=90)).values != clean).mean() < 0.003
 
 
 def test_nested_channels_keep_the_inner_structure(tmp_path):

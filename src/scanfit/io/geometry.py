@@ -76,8 +76,8 @@ def onto(mask: Scan, image: Scan, *, trusted: bool = False) -> np.ndarray:
     elif len(image.shape) == 2 and _directions(mask) == _directions(image):
         pixels = mask.pixels
     else:
-        same = np.allclose(own.affine, target.affine, atol=1e-3)
-        pixels = mask.pixels if same else None
+        same = np.allclose(own.affine[:3, :3], target.affine[:3, :3], atol=1e-3)
+        pixels = mask.pixels if same and same_grid(mask, image) else None
     if pixels is not None and pixels.shape[1:] == image.shape:
         return pixels
     advice = "resample the mask onto the image"

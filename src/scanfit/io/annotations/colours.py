@@ -67,7 +67,8 @@ def from_colours(pixels: np.ndarray) -> LabelMap:
         raise ScanfitError(f"the mask has {len(codes):,} colours")
     first = int(codes[0] > 0)
     legend = {n: _segment(code) for n, code in enumerate(codes.tolist(), first) if code}
-    return LabelMap((numbers + first).astype(np.uint8 if len(codes) < 256 else np.uint16), legend)
+    values = (numbers + first).astype(np.uint8 if len(codes) < 256 else np.uint16)
+    return LabelMap(values, legend, numbered=False)
 
 
 def from_palette(indices: np.ndarray, palette: np.ndarray) -> LabelMap | None:

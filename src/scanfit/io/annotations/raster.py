@@ -27,8 +27,8 @@ def read_raster(source: Source, image: Scan) -> LabelMap:
     try:
         if len(image.shape) == 2 and scan.pixels.ndim == 4 and scan.grid is None:
             scan = _planes_as_channels(scan, image)
-        is_picture = source.array is None and source.files[0].lower().endswith(PICTURES)
-        labels = _labels(scan, source.files[0] if is_picture else "")
+        alone = source.array is None and len(source.files) == 1
+        labels = _labels(scan, source.files[0] if alone else "")
         mask = replace(scan, pixels=labels.values[None])
         return replace(labels, values=onto(_as_shown(mask, image), image)[0])
     except ScanfitError as error:
@@ -64,13 +64,15 @@ def _as_shown(mask: Scan, image: Scan) -> Scan:
 
 
 def _labels(scan: Scan, file: str) -> LabelMap:
-    """`file` is given if the mask is a picture."""
-    pixels = scan.pixels
+    """`file` is given if the mask is one file."""
+    pixels, is_picture = scan.pixels, file.lower().endswith(PICTURES)
     if pixels.dtype.kind == "f":
         pixels = np.nan_to_num(pixels, posinf=-1)
     high, lossy = float(pixels.max()), file.lower().endswith(_JPEG)
-    if len(pixels) > 1 and not (len(pixels) == 3 and (high > 1.5 or (file and pixels.ndim == 3))):
-        return _from_channels(pixels)
+    if len(pixels) > 1 and not (
+        len(pixels) == 3 and (high > 1.5 or (is_picture and pixels.ndim == 3))
+    ):
+        return _from_channels(pixels, file)
     if len(pixels) == 1 and scan.palette is None and scan.alpha is None:
         if lossy and 0 < high < _DARKEST:
             raise ScanfitError("JPEG has blurred the mask's small values; save it as PNG")
@@ -78,7 +80,7 @@ def _labels(scan: Scan, file: str) -> LabelMap:
             return _from_numbers(pixels)
         if high < _DARKEST:
             return LabelMap(pixels[0])
-    return _from_picture(replace(scan, pixels=pixels), file, lossy)
+    return _from_picture(replace(scan, pixels=pixels), file if is_picture else "", lossy)
 
 
 def _from_picture(scan: Scan, file: str, lossy: bool) -> LabelMap:
@@ -87,20 +89,19 @@ def _from_picture(scan: Scan, file: str, lossy: bool) -> LabelMap:
     pixels, notes = colours.shown(scan), list[str]()
     if pixels.dtype != np.uint8:
         return _from_numbers(pixels)
-    if file and colours.white_border(pixels) > 0.5 and neighbours.white_ground(file):
+    if colours.white_border(pixels) > 0.5 and neighbours.style(file).white:
         pixels, notes = colours.on_black(pixels), [_WHITE]
     picture = soft_edges.sample(pixels)
-    if lossy or (picture.max() >= _DARKEST and soft_edges.is_soft(picture)):
-        levels = soft_edges.find_levels(picture)
+    codes = soft_edges.packed(picture)
+    several = picture.max() >= _DARKEST and np.any((codes > 0) & (codes < codes.max()))
+    if several and (lossy or soft_edges.is_soft(picture) or neighbours.style(file).soft):
+        levels, meant = soft_edges.match_levels(picture, neighbours.style(file).known(len(pixels)))
         if soft_edges.is_photograph(picture, levels):
             raise ScanfitError(_PHOTOGRAPH)
-        plain = len(pixels) == 1 and len(levels) < 3 and levels.max() in (0, 255)
-        known = neighbours.known_levels(file, len(pixels)) if file and not plain else levels
-        levels = soft_edges.snapped(levels, known)
-        sharp = levels.astype(np.uint8).T[:, soft_edges.sharpened(pixels, levels)]
+        sharp = meant.T[:, soft_edges.sharpened(pixels, levels)]
         notes += [] if np.array_equal(sharp, pixels) else [_SOFT]
         pixels = sharp[:1] if (sharp[1:] == sharp[0]).all() else sharp
-    elif soft_edges.is_textured(picture):
+    elif several and soft_edges.is_textured(picture):
         raise ScanfitError(_PHOTOGRAPH)
     elif scan.palette is not None and (kept := colours.from_palette(scan.pixels[0], scan.palette)):
         return kept
@@ -145,8 +146,8 @@ def _is_flat(values: np.ndarray) -> bool:
     return bool(np.count_nonzero(values == values.max()) > 0.05 * np.count_nonzero(values))
 
 
-def _from_channels(channels: np.ndarray) -> LabelMap:
-    """Channel n marks structure n. If the channels leave no gap, one is the background."""
+def _from_channels(channels: np.ndarray, file: str) -> LabelMap:
+    """Channel n marks structure n. If they leave no gap, the first or last is the background."""
     high = float(channels.max())
     if _is_whole(channels) and high > 1.5:
         if np.any((channels > 0.5) & (channels < high - 0.5)):
@@ -159,10 +160,14 @@ def _from_channels(channels: np.ndarray) -> LabelMap:
     top = high if high > 1.5 else 1
     if np.allclose(channels.sum(axis=0, dtype=np.float32), top, rtol=0.02):
         values = channels.argmax(axis=0).astype(np.uint16)
-        corners = values[np.ix_(*[[0, -1]] * values.ndim)]
-        if (corners == len(channels) - 1).all():  # Some programs put the background last.
-            values = (values + 1) % len(channels)
-        return LabelMap(values.astype(np.min_scalar_type(len(channels))), notes=(_CHANNELS,))
+        ground: int | None = 0
+        if file and values[np.ix_(*[[0, -1]] * values.ndim)].any():
+            from scanfit.io.annotations.neighbours import background_channel
+
+            ground = background_channel(file)
+        if ground is not None:
+            values = (values + np.uint16(-ground)) % len(channels)
+            return LabelMap(values.astype(np.min_scalar_type(len(channels))), notes=(_CHANNELS,))
     marked = channels >= top / 2
     sizes = np.array([np.count_nonzero(channel) for channel in marked])
     values = np.zeros(marked.shape[1:], np.min_scalar_type(len(marked)))

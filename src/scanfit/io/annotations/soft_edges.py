@@ -30,16 +30,20 @@ def is_soft(picture: np.ndarray) -> bool:
     In a label map the outermost pixels have the value of the inside, or one value all round.
     """
     codes = packed(picture)
-    values = np.unique(codes[codes > 0])
+    values, numbers, counts = np.unique(codes[codes > 0], return_inverse=True, return_counts=True)
+    bright = picture.max(axis=0)
     if len(values) < 3:
         return False
-    bright = picture.max(axis=0)
     rim = (codes > 0) & (ndimage.minimum_filter(codes, 3) == 0)
     fading = (ndimage.maximum_filter(bright, 3) > bright) | (bright < 0.04 * bright.max())
-    if not rim.any() or fading[rim].mean() < 0.6:
+    varies = (ndimage.maximum_filter(codes * rim, 3) > codes)[rim]
+    if not rim.any() or not (varies.any() or len(values) > 16):
         return False
-    varies = (ndimage.maximum_filter(codes * rim, 3) > codes)[rim].any()
-    return bool(varies or len(values) > 16) and not _are_objects(codes)
+    # An antialiased edge is so narrow that much of the rim has the full value.
+    blends = values[np.bincount(numbers, fading[codes > 0]) > 0.75 * counts]
+    narrow = len(blends) > 1 and np.isin(codes[rim], blends).mean() > 0.25 and varies.mean() > 0.1
+    narrow |= len(blends) > 0 and len(values) <= 8 and varies.mean() > 0.25
+    return bool(narrow or fading[rim].mean() > 0.6) and not _are_objects(codes)
 
 
 def is_textured(picture: np.ndarray) -> bool:
@@ -68,8 +72,8 @@ def packed(pixels: np.ndarray) -> np.ndarray:
     return codes
 
 
-def find_levels(picture: np.ndarray) -> np.ndarray:
-    """Levels × channels: black, the values of flat areas, and those of brighter thin lines."""
+def flat_levels(picture: np.ndarray) -> np.ndarray:
+    """Levels × channels: black, and the values of flat areas and of sharp thin lines."""
     tolerance = _tolerance(picture)
     spread = np.max([ndimage.morphological_gradient(one, 3) for one in picture], axis=0)
     marked = picture.max(axis=0) > tolerance
@@ -85,26 +89,69 @@ def find_levels(picture: np.ndarray) -> np.ndarray:
         if near.sum() >= max(4, 0.1 * (_distance(rest, level) <= tolerance // 3).sum()):
             levels.append(level)
         pool = pool[:, ~near]
-    while len(levels) <= _MOST_LEVELS and rest.size:
-        excess = (rest - np.max(levels, axis=0)[:, None] * 1.15).max(axis=0)
-        bleeds = len(picture) > 1 and len(levels) > 1  # JPEG puts some grey into a thin colour.
-        if excess.max() < (160 if bleeds else 1.5 * tolerance):
-            break
-        peak = np.median(rest[:, excess >= 0.8 * excess.max()], axis=1)
-        levels.append(np.where(peak > 0.6 * peak.max(), 255, 0).astype(np.int16))
-    return np.array(levels)
+    return np.array(levels + _thin_greys(picture[0], levels) if len(picture) == 1 else levels)
 
 
-def snapped(levels: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Each level as the first `known` one that is close, and with the usual greys made exact."""
-    tolerance, chosen = _tolerance(levels.T), []
+def _thin_greys(grey: np.ndarray, levels: list[np.ndarray]) -> list[np.ndarray]:
+    """The greys of thin structures with steep sides, which JPEG leaves and blurring does not."""
+    peaks, found = ndimage.maximum_filter(grey, 3), list[np.ndarray]()
+    rim = (grey > _TOLERANCE) & (ndimage.minimum_filter(grey, 3) <= _TOLERANCE)
+    ripples = (grey > 0) & (peaks <= _TOLERANCE)
+    if 4 * ripples.sum() < rim.sum() or not rim.any() or (grey < 0.7 * peaks)[rim].mean() > 0.3:
+        return []
+    ridge = (grey > 2 * _TOLERANCE) & (grey == ndimage.maximum_filter(grey, 5))
     for level in levels:
-        close = known[_distance(known.T, level) <= tolerance]
-        level = close[0] if len(close) else level
-        usual = _USUAL[np.abs(level[:, None] - _USUAL).argmin(axis=1)]
-        reach = np.where(usual % 255 == 0, tolerance, 3)
-        chosen.append(np.where(np.abs(usual - level) <= reach, usual, level))
-    return np.unique(chosen, axis=0)
+        ridge &= np.abs(grey - level) > 1.5 * _TOLERANCE
+    while ridge.sum() >= 2:
+        peak = np.quantile(grey[ridge], 0.5, method="lower").astype(np.int16)
+        alike = ridge & (np.abs(grey - peak) <= 1.5 * _TOLERANCE)
+        around = ndimage.maximum_filter(alike, 3) & (np.abs(peaks - peak) <= 1.5 * _TOLERANCE)
+        inside, outside = around & (grey > 0.7 * peak), around & (grey < 0.3 * peak)
+        if inside.sum() >= 8 and inside.sum() + outside.sum() > 0.9 * around.sum():
+            found.append(np.median(grey[inside], keepdims=True).astype(np.int16))
+        ridge &= ~alike
+    return found
+
+
+def match_levels(picture: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The levels as the picture has them, and the grey or colour that each stands for.
+
+    A thin or small structure has no flat area. It gets the `known` level that its ridge reaches,
+    or else white or a pure colour.
+    """
+    tolerance, bright = _tolerance(picture), picture.max(axis=0)
+    ridges = picture[:, (bright > tolerance) & (bright == ndimage.maximum_filter(bright, 5))]
+    levels = [_snapped(level, known) for level in flat_levels(picture)]
+    for level in known:
+        new = _distance(np.transpose(levels), level).min() > tolerance
+        if new and (_distance(ridges.astype(np.int16), level) <= tolerance).any():
+            levels.append(_snapped(level, known))
+    levels = list(np.unique(levels, axis=0))
+    meant = levels.copy()
+    while len(levels) <= _MOST_LEVELS and ridges.size:
+        excess = (ridges - np.max(meant, axis=0)[:, None] * 1.15).max(axis=0)
+        if len(picture) > 1 and len(levels) > 1:  # JPEG puts some grey into a thin colour.
+            excess = np.maximum(excess - ridges.min(axis=0), excess - 100)
+        if excess.max() < 1.5 * tolerance:
+            break
+        peak = np.median(ridges[:, excess >= 0.8 * excess.max()], axis=1)
+        along = known[(known @ peak > 0.95 * np.linalg.norm(known, axis=1) * np.linalg.norm(peak))]
+        along = along[along.max(axis=1) > max(peak.max() / 1.3, tolerance)]
+        strong = peak >= min(max(0.6 * peak.max(), 128), peak.max())
+        pure = _snapped(along[0], known) if len(along) else strong * 255
+        if _distance(np.transpose(meant), pure).min() > 0:
+            meant.append(pure)
+            levels.append(pure * (1 if peak.max() > 0.75 * pure.max() else peak.max() / pure.max()))
+        ridges = ridges[:, excess < 0.8 * excess.max()]
+    return np.array(levels).astype(np.int16), np.array(meant, np.uint8)
+
+
+def _snapped(level: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The first `known` level that is close, with the usual greys made exact."""
+    level = next(iter(known[_distance(known.T, level) <= _tolerance(level)]), level)
+    usual = _USUAL[np.abs(level[:, None] - _USUAL).argmin(axis=1)]
+    reach = np.where(usual % 255 == 0, _tolerance(level), 3)
+    return np.where(np.abs(usual - level) <= reach, usual, level)
 
 
 def sharpened(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -128,7 +175,11 @@ def _mend_edges(
     So a pixel that is a blend of the two closest areas goes to one of them.
     """
     clear = squared <= len(pixels) * (_tolerance(pixels) / 2) ** 2
-    cores = [ndimage.grey_opening(clear & (nearest == n), 3) for n in range(len(levels))]
+    bright = pixels.max(axis=0)
+    highest = ndimage.maximum_filter(bright, 3) - bright <= _TOLERANCE
+    ridges = highest & (ndimage.minimum_filter(bright, 3) < bright // 3)
+    areas = (clear & (nearest == number) for number in range(len(levels)))
+    cores = [ndimage.grey_opening(area, 3) | (area & ridges) for area in areas]
     for end in (0, levels.sum(axis=1).argmax()):  # These two can't be blends, however thin.
         cores[end] = clear & (nearest == end)
     edge = ~np.any(cores, axis=0)
