@@ -38,17 +38,21 @@ def with_links(
     dealer, links = replace(dealer, groups=groups), []
     by_name = [("names", numbered(hint.keys, count)) for hint in patients.hints]
     for reason, numbers in [("content", relatives), *by_name]:
-        joined = replace(dealer, groups=merged(dealer.groups, numbers))
-        if joined.groups.max() < dealer.groups.max():
-            links.append(Link(reason, numbers, _can_be_split(joined) or not _can_be_split(dealer)))
-            dealer = joined if links[-1].kept else dealer
+        joined = merged(dealer.groups, numbers)
+        blocked = _too_large(joined, dealer.truth)
+        for kept, rows in ((True, ~blocked), (False, blocked)):
+            if len(np.unique(joined[rows])) < len(np.unique(dealer.groups[rows])):
+                part = np.where(rows, numbers, numbers.max() + 1 + np.arange(count))
+                links.append(Link(reason, part, kept))
+        groups = np.where(blocked, count + dealer.groups, joined)
+        dealer = replace(dealer, groups=merged(groups))
     return dealer, links
 
 
-def _can_be_split(dealer: Dealer) -> bool:
-    """Whether a test split can be cut, and no class but a rare one lies in a single group."""
-    groups = dealer.groups
-    if np.bincount(groups).max() > 0.75 * len(groups):
-        return False
-    spread = [len(np.unique(groups[has])) > 1 for has in dealer.truth.T if has.mean() > 0.1]
-    return all(spread)
+def _too_large(groups: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Which cases lie in a group that holds most of the data, or the whole of a common class."""
+    large = np.bincount(groups) > max(10, 0.75 * len(groups))
+    for has in truth.T:
+        if has.sum() > max(10, 0.1 * len(has)) and not np.ptp(groups[has]):
+            large[groups[has][0]] = True
+    return large[groups]
