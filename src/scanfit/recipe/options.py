@@ -45,7 +45,9 @@ class DataOptions(_Layout, total=False):
 
 
 class CheckOptions(DataOptions, _Label, total=False):
-    task: Annotated[Literal["classify", "segment"], "What to learn, where the data allows both."]
+    task: Annotated[
+        Literal["classify", "regress", "segment"], "What to learn; else as the labels show."
+    ]
     positive: Annotated[str | Sequence[str], "The positive class, or several to merge: 2,3,4."]
 
 
@@ -190,7 +192,7 @@ _CHECKS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "test_fraction": (_such_that(float, lambda share: 0 <= share < 1), "from 0 to below 1"),
     "label_fraction": (_such_that(float, lambda share: 0 < share <= 1), "above 0, up to 1"),
     "modality": _one_of("ct", "mr", "pet", "xray", "other"),
-    "task": _one_of("classify", "segment"),
+    "task": _one_of("classify", "regress", "segment"),
     "images": (_patterns, "patterns of paths below DATA"),
     "masks": (_patterns, "patterns of paths below DATA"),
     "device": _one_of("auto", "cpu", "cuda", "mps"),
