@@ -25,8 +25,6 @@ Inputs = Annotated[list[str], typer.Argument(help="Images, folders, tables or .n
 Run = Annotated[Path, typer.Argument(help="The folder that `train` or `search` wrote.")]
 Out = Annotated[Path, typer.Option("--out", help="Where to write.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the audit as one JSON object.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
-Precision = Annotated[str, typer.Option(help="auto (bf16 where it is faster) or fp32.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -89,17 +87,17 @@ def evaluate(run: Run, data: Data, out: Out, **options: Any) -> None:
 
 
 @app.command()
-def predict(
-    run: Run, inputs: Inputs, out: Out, device: Device = "auto", precision: Precision = "auto"
-) -> None:
+@with_options(typed.PredictOptions)
+def predict(run: Run, inputs: Inputs, out: Out, **options: Any) -> None:
     """Write a CSV of classes, or a folder of masks."""
-    scanfit.predict(run, inputs, out=out, device=device, precision=precision)
+    scanfit.predict(run, inputs, out=out, **options)
 
 
 @app.command()
-def explain(run: Run, inputs: Inputs, out: Out, device: Device = "auto") -> None:
+@with_options(typed.ExplainOptions)
+def explain(run: Run, inputs: Inputs, out: Out, **options: Any) -> None:
     """Draw where the model finds its evidence."""
-    scanfit.explain(run, inputs, out=out, device=device)
+    scanfit.explain(run, inputs, out=out, **options)
 
 
 @app.command()
