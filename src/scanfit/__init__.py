@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from scanfit.errors import ScanfitError
 
 if TYPE_CHECKING:
+    from scanfit.io.layouts.choices import Ambiguous
+    from scanfit.pipeline.stream import InputsFailed
     from scanfit.workflows.check import check
     from scanfit.workflows.compare import compare
     from scanfit.workflows.demo import demo
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from scanfit.workflows.train import train
 
 __all__ = [
+    "Ambiguous",
+    "InputsFailed",
     "ScanfitError",
     "check",
     "compare",
@@ -37,6 +41,7 @@ __all__ = [
     "summary",
     "train",
 ]
+_ERRORS = {"Ambiguous": "io.layouts.choices", "InputsFailed": "pipeline.stream"}
 
 
 def __getattr__(name: str) -> Any:
@@ -44,7 +49,7 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("scanfit")
     if name not in __all__:
         raise AttributeError(f"module 'scanfit' has no attribute {name!r}")
-    return getattr(import_module(f"scanfit.workflows.{name}"), name)
+    return getattr(import_module("scanfit." + _ERRORS.get(name, f"workflows.{name}")), name)
 
 
 def __dir__() -> list[str]:
