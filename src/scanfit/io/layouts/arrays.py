@@ -1,10 +1,9 @@
 """MedMNIST files and names, and arrays in memory."""
 
 import hashlib
-import importlib.util
 import re
-import runpy
 import shutil
+import tomllib
 import urllib.request
 import zipfile
 import zlib
@@ -24,15 +23,20 @@ from scanfit.progress import say, warn
 from scanfit.store import fingerprint, intact, stamp, with_checksum
 
 _NAME = re.compile(r"([a-z0-9]+?)(_\d+)?$")
+_URL = "https://zenodo.org/records/10519652/files/{}.npz?download=1"
 _KINDS = {"ordinal-regression": "ordinal", "multi-class": "multiclass"}
 
 
 @cache
 def catalogue() -> dict[str, Any]:
-    """The `medmnist` package's facts, read without importing it, which takes seconds."""
-    package = importlib.util.find_spec("medmnist")
-    assert package is not None and package.origin is not None
-    return runpy.run_path(str(Path(package.origin).with_name("info.py")))["INFO"]
+    """The facts of each MedMNIST set, under the keys that the `medmnist` package uses."""
+    sets = tomllib.loads(Path(__file__).with_name("medmnist.toml").read_text("utf-8"))
+    for name, info in sets.items():
+        info["label"] = {str(number): label for number, label in enumerate(info.pop("classes"))}
+        for side, md5 in info.pop("md5").items():
+            size = "" if side == "28" else f"_{side}"
+            info |= {f"url{size}": _URL.format(name + size), f"MD5{size}": md5}
+    return sets
 
 
 def download(name: str) -> Path:
