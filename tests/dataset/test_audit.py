@@ -8,7 +8,11 @@ import SimpleITK as sitk
 from PIL import Image, ImageEnhance
 
 import scanfit
-from scanfit.dataset.mirror import safe_axes
+from scanfit.tasks import task_for
+
+
+def safe_axes(study):
+    return task_for(study.target).mirror_axes(study)
 
 
 def test_clean_data_has_no_findings(pictures):

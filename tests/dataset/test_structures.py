@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 
 from scanfit import ScanfitError
-from scanfit.auto.assess import assess
 from scanfit.auto.preprocess import _windows
 from scanfit.clock import Clock
 from scanfit.dataset.problems import by_cause
@@ -24,6 +23,7 @@ from scanfit.io.scan import Source
 from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import Preprocessing, prepare
 from scanfit.recipe.recipe import Augment
+from scanfit.tasks.patches import MaskPatches
 from scanfit.tasks.segment import Segment
 
 STEPS = Preprocessing(2, 1, 224, "stretch")
@@ -193,7 +193,7 @@ def partial():
 
 def test_the_loss_punishes_only_what_a_site_rules_out(partial):
     found, store = partial
-    task = Segment(Feed(store, pick_device("cpu")), found.target(), (32, 32), Augment(), ())
+    task = MaskPatches(Feed(store, pick_device("cpu")), found.target(), (32, 32), Augment(), ())
 
     def loss(row, *predicted):
         _, targets = task.batch(np.array([row]), np.random.default_rng(0), False)
@@ -211,7 +211,7 @@ def test_figures_leave_out_what_is_unknown_or_ignored(partial):
     found, store = partial
     model = SimpleNamespace(target=found.target(), mask=lambda *_: stripes(1, 2, 1))
     study = make_study(found, model.target, all_test=True)
-    scores = assess(model, study, store, np.arange(2)).scores
+    scores = Segment(model.target).assess(model, study, store, np.arange(2)).scores
     np.testing.assert_allclose(scores[..., 0], [[2 / 3, 1], [1, np.nan]])
     assert np.isnan(scores[1, 1]).all()
 

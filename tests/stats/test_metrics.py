@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 from sklearn import metrics as sk
 
 from scanfit.stats.bootstrap import estimate
-from scanfit.stats.calibration import blend, calibrate
+from scanfit.stats.calibration import calibrate
 from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.segmentation import MaskOutcomes, score_mask
 from scanfit.stats.summary import summarise
@@ -111,12 +111,6 @@ def test_calibration_recovers_a_known_temperature():
     )
     np.testing.assert_allclose(matrix, np.eye(2) / 3, atol=0.02)
     np.testing.assert_allclose(bias, -1, atol=0.08)
-
-
-def test_blend_drops_a_member_that_is_noise():
-    good = outcomes("binary", 2, count=2000)
-    noise = np.random.default_rng(1).normal(size=(2000, 2))
-    assert blend([np.log(good.probabilities), noise], good.truth, False)[0] > 0.9
 
 
 def test_surface_distances_equal_monai():

@@ -10,13 +10,13 @@ from scanfit.nets.cube import choose_permutations
 from scanfit.pipeline.feed import Feed
 from scanfit.recipe.recipe import Recipe
 from scanfit.tasks.classify import sampling_chances
-from scanfit.tasks.rubik import TURNS, Rubik
+from scanfit.tasks.rubik import TURNS, Puzzles
 
 
 def task(**settings):
     """The three channels of the volume hold each voxel's own position."""
     store = SimpleNamespace(arrays=[[np.indices((16, 16, 16)).astype(np.float16) + 1]])
-    return Rubik(Feed(store, pick_device("cpu")), (6, 6, 6), Recipe(**settings))
+    return Puzzles(Feed(store, pick_device("cpu")), (6, 6, 6), Recipe(**settings))
 
 
 def test_orders_are_far_apart():

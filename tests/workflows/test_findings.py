@@ -1,6 +1,7 @@
 """Multi-label data with a rare finding, and with labels that are unknown."""
 
 import json
+from types import SimpleNamespace
 
 import made
 import numpy as np
@@ -12,9 +13,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import scanfit
 from scanfit.dataset.target import Target
-from scanfit.model.decision import Decision
-from scanfit.stats.calibration import blend
 from scanfit.tasks.classify import Classify, sampling_chances
+from scanfit.tasks.decision import Decision
 
 TARGET = Target("multilabel", ("a", "b", "c"))
 
@@ -134,14 +134,16 @@ def test_what_an_unknown_label_holds_changes_nothing(table, tmp_path, monkeypatc
         assert first == pytest.approx(one.metrics["test"][name]["value"])
 
 
-def test_the_loss_and_the_blend_are_those_of_the_known_labels():
+def test_the_losses_are_those_of_the_known_labels():
     logits, truth = held_out(0, 400)
     known = np.random.default_rng(1).random(truth.shape) < 0.5
-    task = Classify(None, TARGET, truth, known, (), None, ())
+    task = Classify(TARGET)
     loss = task.loss(torch.tensor(logits), torch.tensor(np.where(known, truth, -1.0)).float())
     assert loss.item() == pytest.approx(log_loss(truth[known], expit(logits[known])), rel=1e-5)
-    right_only_where_unknown = np.where(truth ^ known, 5.0, -5.0)
-    assert blend([logits, right_only_where_unknown], truth, True, known)[0] > 0.95
+    study, rows = SimpleNamespace(truth=truth, known=known), np.arange(400)
+    losses = task.losses(study, rows, logits)
+    assert losses == pytest.approx(task.losses(study, rows, np.where(known, logits, 9)))
+    assert losses == pytest.approx(task.losses(study, rows, 2 * logits))
 
 
 def test_a_case_of_which_nothing_is_known_is_not_drawn():

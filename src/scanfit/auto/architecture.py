@@ -55,8 +55,8 @@ def network_spec(
     if recipe.depth and name in NOT_PRETRAINED:
         raise ScanfitError(f"The recipe's depth is for timm's networks, and {name} isn't one.")
     if role == "classify":
-        outputs = 1 if recipe.single_output and outputs == 2 else outputs
-        return replace(spec, outputs=outputs, hidden=recipe.hidden, hidden_relu=recipe.hidden_relu)
+        spec = replace(spec, single_output=recipe.single_output and outputs == 2)
+        return replace(spec, hidden=recipe.hidden, hidden_relu=recipe.hidden_relu)
     return spec
 
 

@@ -1,22 +1,21 @@
 """Training several times: for cross-validation, and without each site in turn."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from scanfit.auto.assess import assess, model_logits
-from scanfit.auto.learn import Learnt, decide, learn
+from scanfit.auto.learn import Learnt, learn
 from scanfit.auto.timing import prediction_seconds
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
 from scanfit.dataset.study import Study
 from scanfit.model.member import Member
 from scanfit.model.model import Model
-from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.summary import by_level
+from scanfit.tasks.task import PerImage
 
 
 @dataclass
@@ -47,50 +46,21 @@ def cross_validate(
     nothing. The ensemble's calibration and thresholds are then fitted on all of them.
     """
     folds = study.dealer.folds(study.splits.rows("train", "val"), count)
-    test = study.splits.rows("test")
+    test, task = study.splits.rows("test"), trainer.task
     models, outcomes, logits = [], [], []
     for number, held in enumerate(folds, 1):
         later = np.union1d(held, test)
         model = turns.learn(trainer, study.without(held), f"fold {number}", later).model
-        if model.target.kind == "mask":
-            outcomes.append(assess(model, study, trainer.feed.store, held))
-        else:
-            logits.append(model_logits(trainer, model, held))
-            outcomes.append(model.outcomes(logits[-1], study.truth[held], study.known[held]))
+        logits.append(model_logits(trainer, model, held) if isinstance(task, PerImage) else None)
+        outcomes.append(task.assess(model, study, trainer.feed.store, held, logits[-1]))
         models.append(model)
         if turns.clock.budget < math.inf:  # this fold's networks predict the test split at the end
             tuned = [member for member in model.members if member.spec not in trainer.frozen]
             turns.reserve += sum(prediction_seconds(trainer, study, m, test) for m in tuned)
     rows, ensemble = np.concatenate(folds), replace(models[0], members=_merged(trainer, models))
     numbers = np.repeat(np.arange(count) + 1, list(map(len, folds)))
-    if logits:
-        ensemble.decision = decide(trainer, study, rows, np.vstack(logits))
-    if ensemble.target.kind == "multilabel":
-        outcomes = [*_decided_by_others(trainer, study, ensemble, rows, np.vstack(logits), numbers)]
-    pooled = outcomes[0].joined(outcomes[1:])  # type: ignore[arg-type]
+    ensemble.decision, pooled = task.pooled(ensemble, study, folds, outcomes, logits, trainer.rule)
     return Learnt(ensemble, rows, pooled, []), numbers
-
-
-def _decided_by_others(
-    trainer: Trainer,
-    study: Study,
-    ensemble: Model,
-    rows: np.ndarray,
-    logits: np.ndarray,
-    numbers: np.ndarray,
-) -> Iterator[ClassOutcomes]:
-    """Each fold's findings, at the calibration and thresholds that the other folds give.
-
-    A fold's own validation split is too small to decide on the findings that the ensemble does.
-    """
-    target = ensemble.target
-    undecided = np.isin(target.classes, ensemble.decision.undecided(target))
-    for own in numbers == np.unique(numbers)[:, None]:
-        decision = decide(trainer, study, rows[~own], logits[~own])
-        found = decision.outcomes(
-            target, logits[own], study.truth[rows[own]], study.known[rows[own]]
-        )
-        yield replace(found, decided=found.decided & ~undecided)
 
 
 def _merged(trainer: Trainer, models: list[Model]) -> list[Member]:

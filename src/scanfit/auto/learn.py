@@ -2,23 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 
-from scanfit.auto.assess import assess, logits_of
+from scanfit.auto.assess import logits_of
 from scanfit.auto.timing import prediction_seconds
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock, TooShort
 from scanfit.dataset.study import Study
-from scanfit.engine.probe import fit_probe
-from scanfit.model.decision import Decision
 from scanfit.model.member import Member
 from scanfit.model.model import Model
 from scanfit.model.novelty import fit_novelty
 from scanfit.progress import say, warn
 from scanfit.stats.calibration import blend
 from scanfit.stats.summary import Outcomes
+from scanfit.tasks.task import PerImage
 
 #: A member with less weight than this costs more at prediction than it gives.
 _LEAST_WEIGHT = 0.08
@@ -97,16 +97,15 @@ def _fit_frozen(
                 raise
             warn(f"Leaving out {spec.name}: this machine is slower than it first seemed.")
             break
-        network, truth, groups = trainer.with_own_head(spec), study.truth[rows], study.groups[rows]
-        probe = fit_probe(
-            found, network.view_widths, truth, groups, _independent(study), study.known[rows]
-        )
+        network = trainer.with_own_head(spec)
+        assert isinstance(trainer.task, PerImage)
+        probe = trainer.task.fit_head(found, network.view_widths, study, rows)
         head = {"0.weight": probe.weight.T, "0.bias": probe.bias}
         network.head.load_state_dict({key: torch.from_numpy(value) for key, value in head.items()})
         members.append(Member(spec, network))
         held_out.append(probe.held_out)
         owed += features.seconds_each * more
-    weights = _weights(held_out, study, rows)
+    weights = _weights(trainer, held_out, study, rows)
     for member, weight in zip(members, weights.tolist(), strict=True):
         member.weight = weight
         say(f"  frozen {member.spec.title}: weight {weight:.2f}, on {len(rows)} cases out of fold")
@@ -120,7 +119,7 @@ def _combined(
     """The members worth keeping, and the held-out rows with their logits."""
     if len(val):
         both = [frozen.logits[np.searchsorted(frozen.rows, val)], logits_of(trainer, tuned, val)]
-        weights = _weights(both, study, val)
+        weights = _weights(trainer, both, study, val)
         kept = weights[1] > (0 if len(val) >= _ENOUGH_VAL_ROWS else 0.6)
         tuned.weight = float(weights[1] * kept)
         say(f"  fine-tuned {tuned.spec.title}: weight {tuned.weight:.2f}, on {len(val)} cases")
@@ -132,8 +131,11 @@ def _combined(
     return frozen.members, frozen.rows, frozen.logits
 
 
-def _weights(logits: list[np.ndarray], study: Study, rows: np.ndarray) -> np.ndarray:
-    weights = blend(logits, study.truth[rows], _independent(study), study.known[rows])
+def _weights(
+    trainer: Trainer, logits: list[np.ndarray], study: Study, rows: np.ndarray
+) -> np.ndarray:
+    assert isinstance(trainer.task, PerImage)
+    weights = blend(logits, partial(trainer.task.losses, study, rows))
     weights[weights < _LEAST_WEIGHT] = 0
     return weights / weights.sum()
 
@@ -153,30 +155,9 @@ def finish(
     model = Model(
         study.target, trainer.plan.preprocessing, members, novelty, device=trainer.feed.device
     )
-    outcomes: Outcomes | None
-    if study.target.kind == "mask":
-        outcomes = assess(model, study, store, rows) if len(rows) else None
-    else:
-        truth = study.truth[rows]
-        if logits is None:
-            logits = logits_of(trainer, members[0], rows) if len(rows) else truth * 0.0
-        model.decision = decide(trainer, study, rows, logits)
-        outcomes = model.outcomes(logits, truth, study.known[rows]) if len(rows) else None
+    task = trainer.task
+    if logits is None and isinstance(task, PerImage):
+        logits = logits_of(trainer, members[0], rows) if len(rows) else np.zeros((0, task.outputs))
+    model.decision = task.decide(study, rows, logits, trainer.rule)
+    outcomes = task.assess(model, study, store, rows, logits) if len(rows) else None
     return Learnt(model, rows, outcomes, history)
-
-
-def decide(trainer: Trainer, study: Study, rows: np.ndarray, logits: np.ndarray) -> Decision:
-    """Youden's index weighs a missed case of a rare finding as much as hundreds of false alarms.
-
-    So for multi-label data, the default rule calls each finding as often as it occurs.
-    """
-    assert study.target is not None
-    rule = trainer.plan.recipe.threshold
-    if _independent(study) and rule == "youden" and "threshold" not in trainer.request.changes:
-        rule = "prevalence"
-    held_out = study.truth[rows], study.known[rows], study.survey.patients[rows]
-    return Decision.fit(study.target, logits, *held_out, rule)
-
-
-def _independent(study: Study) -> bool:
-    return study.target is not None and study.target.kind == "multilabel"

@@ -20,14 +20,15 @@ from scanfit.auto.preprocess import plan_preprocessing
 from scanfit.auto.pretrained import MANY, Workload, choose
 from scanfit.auto.request import Request
 from scanfit.clock import Clock
-from scanfit.dataset.mirror import named_axes, safe_axes
+from scanfit.dataset.mirror import named_axes
 from scanfit.dataset.study import Study
 from scanfit.device import Device
 from scanfit.errors import ScanfitError
 from scanfit.nets.encoders import ENCODERS
-from scanfit.nets.spec import NetSpec, Role
+from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.recipe.recipe import Recipe
+from scanfit.tasks.task import Task
 
 #: Seconds that `auto` gives each fit where the user names no time, beyond reading the data.
 _DEFAULT_SECONDS = {"classify": 120, "segment": 180, "rubik": 180, "masked": 180, "long": 600}
@@ -43,11 +44,12 @@ class Planner:
     request: Request
     device: Device
     clock: Clock
-    role: Role
+    task: Task
     fits: float = 1
     alone: bool = False
 
     def __post_init__(self) -> None:
+        self.role = self.task.role
         request, limited = self.request, self.clock.limit < math.inf
         self.timed = not request.by_epochs and (request.named is None or limited)
         self.seconds = ranks.agreed(self.clock.left) if self.timed else math.inf
@@ -62,7 +64,7 @@ class Planner:
         per_second, least, most = (1000, 32**3, 128**3) if whole else (6000, 5e5, 3e7)
         voxels = np.clip(self.work * per_second, least, most)
         steps = plan_preprocessing(self.study, self.request, int(voxels), whole)
-        recipe = self.request.recipe("tune" if self._fine_tunes else self.role)
+        recipe = self.task.adapted(self.request.recipe("tune" if self._fine_tunes else self.role))
         mirror = self._mirror(recipe)
         contrast = 0 if any(steps.windows) else recipe.augment.contrast  # CT keeps its units
         augment = replace(recipe.augment, mirror=bool(mirror), contrast=contrast)
@@ -89,7 +91,7 @@ class Planner:
             return named_axes(asked, self.study.survey.dims)
         if self.role == "classify" and self.study.survey.dims == 3 and self.cases >= 500:
             return ()  # with this many volumes, mirroring only slowed the learning
-        return safe_axes(self.study) if recipe.augment.mirror else ()
+        return self.task.mirror_axes(self.study) if recipe.augment.mirror else ()
 
     def _with_budget(self, plan: Plan, needed: float) -> Plan:
         """Also caps the length, so that a small job finishes early."""
@@ -107,7 +109,7 @@ class Planner:
     def _with_trunks(self, plan: Plan) -> tuple[Plan, float]:
         """The plan, and the time that it needs if the user gave none."""
         steps, splits, request = plan.preprocessing, self.study.splits, self.request
-        assert steps.shape is not None and self.study.target is not None
+        assert steps.shape is not None
         if plan.recipe.init != "imagenet":
             raise ScanfitError(f"--init {plan.recipe.init} is a weights file. Add --model NAME.")
         if plan.recipe.depth:
@@ -123,7 +125,7 @@ class Planner:
             choice = choose(workload, seconds, "only" if self.alone else "always")
         else:
             choice = choose(workload, seconds, "spare" if given else "needed")
-        probes = tuple(t.spec(steps.channels, self.study.target.outputs) for t in choice.frozen)
+        probes = tuple(t.spec(steps.channels, self.task.outputs) for t in choice.frozen)
         plan = replace(plan, probes=probes, probe_rows=choice.rows)
         if not (tuned := choice.tuned):
             return plan, 1.2 * workload.frozen_seconds(choice.frozen, choice.rows) + 10
@@ -137,13 +139,11 @@ class Planner:
         return self._with_network(replace(plan, recipe=self._preferring(plan.recipe, own))), seconds
 
     def _with_network(self, plan: Plan) -> Plan:
-        steps, recipe, target = plan.preprocessing, plan.recipe, self.study.target
+        steps, recipe = plan.preprocessing, plan.recipe
         earlier, volume = self.request.earlier, self._volume(steps)
         if earlier and not self.request.named:
             recipe = self._preferring(recipe, {"model": earlier.name})
-        if target and target.kind != "binary":
-            recipe = replace(recipe, single_output=False)
-        outputs, shape = target.outputs if target else steps.channels, self._shape(recipe, steps)
+        outputs, shape = self.task.outputs or steps.channels, self._shape(recipe, steps)
         spec = network_spec(recipe, self.role, steps.channels, outputs, shape, steps.spacing)
         if earlier:
             spec = inherited(spec, earlier, recipe.init)

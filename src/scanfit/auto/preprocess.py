@@ -44,7 +44,7 @@ def plan_preprocessing(study: Study, request: Request, voxels: int, whole: bool)
     shapes, spacing = np.array([f["shape"] for f in facts], dtype=float), None
     if survey.dims == 2:
         median, longest = np.median(shapes, axis=0), request.size or DEFAULT_LIMIT
-        sides = np.full(2, median.max()) if study.truth.size else median
+        sides = np.full(2, median.max()) if whole else median
         shape = sides * min(1, longest / sides.max())
     else:
         spacings = np.array([f["spacing"] or (1, 1, 1) for f in facts])
@@ -61,7 +61,7 @@ def plan_preprocessing(study: Study, request: Request, voxels: int, whole: bool)
         windows if intensity == "standard" else (),
         shape=tuple(max(1, round(side)) for side in shape) if fixed else None,
         spacing=None if fixed or spacing is None else tuple(spacing.round(5).tolist()),
-        crop=recipe.crop and bool(study.truth.size) and survey.dims == 2,
+        crop=recipe.crop and whole and survey.dims == 2,
         channel_names=survey.manifest.channels,
     )
 

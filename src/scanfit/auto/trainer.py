@@ -26,15 +26,8 @@ from scanfit.pipeline.feed import Feed
 from scanfit.progress import say
 from scanfit.recipe.recipe import Recipe
 from scanfit.store import fingerprint
-from scanfit.tasks.classify import Classify, sampling_chances
-from scanfit.tasks.masked import Masked
-from scanfit.tasks.rubik import Rubik
-from scanfit.tasks.segment import Segment
 from scanfit.tasks.task import Task
 
-#: Validation cases, or random draws of them, that a look during training uses.
-_LOOKED_AT = {"classify": 128, "segment": 8, "masked": 8, "rubik": 96}
-_MOST_PATCHES_PER_SCAN = 16
 _LEAST_SHARE = 0.3
 
 
@@ -42,6 +35,7 @@ _LEAST_SHARE = 0.3
 class Trainer:
     """`work` is the folder for checkpoints and features. `fits` models share the budget."""
 
+    task: Task
     plan: Plan
     request: Request
     feed: Feed
@@ -50,6 +44,12 @@ class Trainer:
     frozen: dict[NetSpec, Features] = field(default_factory=dict)
     forward_seconds: dict[NetSpec, float] = field(default_factory=dict)
     _fresh: dict[NetSpec, nn.Module] = field(default_factory=dict)
+
+    @property
+    def rule(self) -> str | None:
+        """The rule for thresholds, if the user or a named recipe chose one."""
+        rule = self.plan.recipe.threshold
+        return rule if "threshold" in self.request.changes or rule != Recipe.threshold else None
 
     def network(self, spec: NetSpec) -> nn.Module:
         """A new copy with the starting weights."""
@@ -67,7 +67,8 @@ class Trainer:
     def share_features(self, study: Study, clock: Clock) -> None:
         """Computes the features that several fits will use, so that the first doesn't pay alone."""
         plan = self.plan
-        trunks = [plan.network] if plan.network and plan.recipe.frozen and study.truth.size else []
+        frozen = plan.recipe.frozen and self.task.role == "classify"
+        trunks = [plan.network] if plan.network and frozen else []
         for spec in (*plan.probes, *trunks) if plan.network else ():
             self.features(spec).of(study.splits.rows("train", "val"), clock)
 
@@ -103,26 +104,14 @@ class Trainer:
         until: float = 1.0,
     ) -> State:
         """`clock` has the time for the whole schedule, or is only a deadline for fixed epochs."""
-        spec, train, val = member.spec, study.splits.rows("train"), study.splits.rows("val")
-        network, features, chances = member.network, None, None
+        spec, network, features = member.spec, member.network, None
         if isinstance(network, Classifier) and recipe.frozen:
             rows = study.splits.rows("train", "val")
             found = self.features(spec).of(rows, clock)
             features = np.zeros((len(study.truth), found.shape[1]), dtype=np.float32)
             features[rows], network = found, network.head
-        if recipe.balance and study.truth.size:
-            chances = sampling_chances(
-                study.truth[train], study.dealer.sites[train], recipe.balance, study.known[train]
-            )
-        if spec.role in ("segment", "masked"):
-            sizes = [
-                self.feed.store.arrays[row][0][0].size // math.prod(spec.shape) for row in train
-            ]
-            train = train.repeat(np.clip(sizes, 1, _MOST_PATCHES_PER_SCAN))
-        if len(val) and ((recipe.keep == "last" and self.plan.budget) or spec.role == "rubik"):
-            most = math.inf if spec.role == "rubik" else len(val)  # one volume makes many puzzles
-            count = int(min(_LOOKED_AT[spec.role], most))
-            val = np.resize(np.random.default_rng(0).permutation(val), count)
+        train, chances = self.task.epoch(study, self.feed.store, spec, recipe)
+        val = self.task.watched(study, recipe.keep == "last" and bool(self.plan.budget))
         job = Job(
             name,
             recipe,
@@ -133,22 +122,8 @@ class Trainer:
             until=until,
             deadline=None if self.plan.budget or clock.budget == math.inf else clock,
         )
-        return fit(network, self.task(study, spec, recipe, features), job, self.feed.device)
-
-    def task(
-        self, study: Study, spec: NetSpec, recipe: Recipe, features: np.ndarray | None = None
-    ) -> Task:
-        feed, shape, settings, mirror = self.feed, spec.shape, recipe.augment, self.plan.mirror
-        if spec.role == "rubik":
-            return Rubik(feed, shape, recipe)
-        if spec.role == "masked":
-            return Masked(feed, shape, recipe.hidden_share, settings, mirror)
-        assert study.target is not None
-        if spec.role == "segment":
-            return Segment(feed, study.target, shape, settings, mirror)
-        return Classify(
-            feed, study.target, study.truth, study.known, shape, settings, mirror, features
-        )
+        objective = self.task.objective(study, self.feed, spec, recipe, self.plan.mirror, features)
+        return fit(network, objective, job, self.feed.device)
 
     def _seconds(self, clock: Clock) -> float:
         """A budget that scanfit chose itself gives way before training is cut to nothing."""

@@ -20,7 +20,7 @@ from scanfit.errors import ScanfitError
 from scanfit.model.member import shared_out
 from scanfit.progress import bar
 from scanfit.recipe.recipe import Recipe
-from scanfit.tasks.task import Task
+from scanfit.tasks.task import Objective
 
 #: A timed run that keeps its last weights validates this often, only to draw its curves.
 _SECONDS_PER_LOOK, _LOOKS = 8, (3, 8)
@@ -57,7 +57,7 @@ class Job:
         return epochs * self.batches.per_epoch or math.inf
 
 
-def fit(network: nn.Module, task: Task, job: Job, device: Device) -> State:
+def fit(network: nn.Module, task: Objective, job: Job, device: Device) -> State:
     """Trains `network` in place, from its checkpoint if it has one, and leaves it in eval mode."""
     recipe, batches = job.recipe, job.batches
     optimisers = make_optimisers(device.place(network), recipe)
@@ -125,7 +125,12 @@ def _time_to_validate(job: Job, state: State, before: float, longest: float) -> 
 
 
 def _record(
-    network: nn.Module, task: Task, job: Job, state: State, checkpoint: Checkpoint, device: Device
+    network: nn.Module,
+    task: Objective,
+    job: Job,
+    state: State,
+    checkpoint: Checkpoint,
+    device: Device,
 ) -> None:
     """Adds a row to the history, and keeps the weights if they are the best so far."""
     row = {"epoch": round(state.step / job.batches.per_epoch, 2), "step": state.step}
@@ -147,7 +152,7 @@ def _record(
         checkpoint.best_weights = {name: t.clone() for name, t in network.state_dict().items()}
 
 
-def validate(network: nn.Module, task: Task, job: Job, device: Device) -> dict[str, float]:
+def validate(network: nn.Module, task: Objective, job: Job, device: Device) -> dict[str, float]:
     """On the same random draws every time."""
     size, shapes = max(job.batches.size, 2), []
 

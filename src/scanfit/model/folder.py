@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,13 @@ from scanfit.dataset.target import Target
 from scanfit.device import Device
 from scanfit.errors import ScanfitError
 from scanfit.files import atomic, read_json, write_json
-from scanfit.model.decision import Decision
 from scanfit.model.member import Member
 from scanfit.model.model import Model
 from scanfit.model.novelty import Novelty
 from scanfit.nets.build import ready_for
 from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.preprocessing import Preprocessing
+from scanfit.tasks.decision import Decision
 
 #: Format 1 lacks a network's `depth`, and opens with that field's default.
 FORMAT = 2
@@ -145,7 +145,10 @@ class StoredRun:
             network = ready_for(stored.spec, state, module)
             with self.reading(WEIGHTS):
                 network.load_state_dict(state)
-            members.append(Member(stored.spec, network, stored.weight, stored.views))
+            spec = stored.spec
+            if spec.outputs < record.target.outputs:  # as formats 1 and 2 noted a single output
+                spec = replace(spec, outputs=2, single_output=True)
+            members.append(Member(spec, network, stored.weight, stored.views))
         usual = Novelty(**{name: np.array(tensor.numpy()) for name, tensor in novelty.items()})
         return Model(record.target, record.preprocessing, members, usual, record.decision, device)
 

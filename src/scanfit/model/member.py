@@ -44,7 +44,7 @@ class Member(nn.Module):
 
     def _view(self, images: Tensor, windows: bool) -> Tensor:
         if self.spec.role == "classify":
-            return two_columns(self.network(images).float(), 2)
+            return two_columns(self.network(images).float(), self.spec.outputs)
         if not (windows and needs_windows(self.spec, images.shape[2:])):
             return self.network(images).float().softmax(dim=1)
         pixels = _BATCH_PIXELS[images.is_cpu]

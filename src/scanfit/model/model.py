@@ -21,13 +21,15 @@ from scanfit.io.layouts import gather
 from scanfit.io.layouts.inputs import find_inputs
 from scanfit.io.scan import Scan, Source
 from scanfit.io.writers import split_suffix
-from scanfit.model.decision import Decision
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.novelty import Novelty
 from scanfit.pipeline.feed import unit
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.pipeline.stream import Failures, stream
 from scanfit.stats.classification import ClassOutcomes
+from scanfit.tasks import task_for
+from scanfit.tasks.decision import Decision
+from scanfit.tasks.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +49,10 @@ class Model:
     def __post_init__(self) -> None:
         for member in self.members:
             self.device.place(member).eval()
+
+    @property
+    def task(self) -> Task:
+        return task_for(self.target)
 
     def __repr__(self) -> str:
         return f"<scanfit model, {self.target.describe()}>"

@@ -109,7 +109,7 @@ class Classifier(nn.Module):
             if spec.hidden_relu:
                 layers.append(nn.ReLU())
             width = hidden
-        return layers.append(nn.Linear(width, spec.outputs))
+        return layers.append(nn.Linear(width, 1 if spec.single_output else spec.outputs))
 
 
 def _mean(maps: Tensor) -> Tensor:

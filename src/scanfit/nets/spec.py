@@ -13,6 +13,7 @@ class NetSpec:
     A classifier resizes its input to `shape`; the other roles train on patches of that shape.
     `strides` has one entry per stage of scanfit's encoders. With `taps`, a timm trunk gives the
     pooled outputs of those blocks instead of its last one. With `depth`, it has only that many.
+    With `single_output`, the head gives one logit for two `outputs`.
     """
 
     name: str
@@ -27,6 +28,7 @@ class NetSpec:
     depth: int | None = None
     upsample: str = "transposed"
     cubes: int = 0
+    single_output: bool = False
 
     @property
     def dims(self) -> int:

@@ -5,7 +5,7 @@ The arrays stay on a GPU that has room for them. Otherwise each batch is streame
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from scanfit.device import Device
+from scanfit.pipeline.augment import augment
 from scanfit.store import Store
 
 _IMAGE, _MASK = 0, 1
@@ -46,6 +47,10 @@ class Feed:
         boxes = rows, corners, [side + 2 * margin for side in shape]
         has_masks = len(self.store.arrays[0]) > _MASK
         return unit(self.boxes(*boxes)), self.boxes(*boxes, _MASK) if has_masks else None
+
+    def augmented(self, *arguments: Any) -> tuple[Tensor, Tensor | None]:
+        """`augment`, on this device and at this spacing."""
+        return partial(augment, device=self.device, spacing=self.spacing)(*arguments)
 
     def boxes(
         self, rows: np.ndarray, corners: np.ndarray, shape: Sequence[int], part: int = _IMAGE

@@ -1,23 +1,24 @@
 """Turning scores into probabilities, by a small model fitted on cases that the network wasn't."""
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, log_softmax, softmax
+import scipy
 
 
 def probabilities(logits: np.ndarray, independent: bool) -> np.ndarray:
     """`independent` is for multi-label tasks."""
     logits = logits.astype(float)
-    return expit(logits) if independent else softmax(logits, axis=1)
+    return scipy.special.expit(logits) if independent else scipy.special.softmax(logits, axis=1)
 
 
-def total_loss(
+def log_losses(
     logits: np.ndarray, truth: np.ndarray, independent: bool, known: np.ndarray | bool = True
-) -> float:
-    """The log loss, summed over the cases. `known` is false where a finding wasn't recorded."""
+) -> np.ndarray:
+    """Each case's log loss. `known` is false where a finding wasn't recorded."""
     if independent:
-        return float(((np.logaddexp(0, logits) - truth * logits) * known).sum())
-    return float(-(truth * log_softmax(logits, axis=1)).sum())
+        return ((np.logaddexp(0, logits) - truth * logits) * known).sum(axis=1)
+    return -(truth * scipy.special.log_softmax(logits, axis=1)).sum(axis=1)
 
 
 def calibrate(
@@ -49,25 +50,21 @@ def calibrate(
         by_log = slope.diagonal() * np.exp(values[classes : classes + temperatures])
         parts = [error.sum(axis=0), by_log if independent else [by_log.sum()]]
         gradient = np.concatenate(parts + [slope.ravel()] * mix)
-        total = total_loss(scaled, truth, independent, known)
+        total = log_losses(scaled, truth, independent, known).sum()
         return total + prior @ values**2 / 2, gradient + prior * values
 
     prior = np.repeat([0.5, 2.0, 20.0], [classes, temperatures, classes**2 * mix])
     limits = [(-8, 8)] * len(prior)
-    return unpack(minimize(loss, np.zeros(len(prior)), jac=True, bounds=limits).x)
+    return unpack(scipy.optimize.minimize(loss, np.zeros(len(prior)), jac=True, bounds=limits).x)
 
 
-def blend(
-    members: list[np.ndarray], truth: np.ndarray, independent: bool, known: np.ndarray | bool = True
-) -> np.ndarray:
-    """Weights, adding up to 1, for the members' logits. They stay even unless the cases object."""
+def blend(members: list[np.ndarray], losses: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Weights, adding up to 1, for the members' outputs. They stay even unless the cases object."""
     stacked = np.stack(members, axis=-1).astype(float)
-    labels = truth.shape[1] if independent else 1
 
     def loss(values: np.ndarray) -> float:
-        fit = total_loss(stacked @ values, truth, independent, known) / labels
-        return fit + 4 * float(((values - values.mean()) ** 2).sum())
+        return float(losses(stacked @ values).sum() + 4 * ((values - values.mean()) ** 2).sum())
 
     start = np.full(len(members), 1 / len(members))
-    weights = minimize(loss, start, bounds=[(0, 10)] * len(members)).x
+    weights = scipy.optimize.minimize(loss, start, bounds=[(0, 10)] * len(members)).x
     return weights / weights.sum() if weights.sum() > 0 else start

@@ -51,6 +51,9 @@ class ClassOutcomes:
         object.__setattr__(self, "truth", self.truth & self.known)
         object.__setattr__(self, "decisions", self.decisions & self.decided)
 
+    def __len__(self) -> int:
+        return len(self.truth)
+
     def __getitem__(self, rows: np.ndarray) -> "ClassOutcomes":
         return replace(self, **{name: getattr(self, name)[rows] for name in _CELLS})
 

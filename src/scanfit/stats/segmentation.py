@@ -35,6 +35,9 @@ class MaskOutcomes:
     scores: np.ndarray
     left_out: tuple[str, ...] = ()
 
+    def __len__(self) -> int:
+        return len(self.scores)
+
     def __getitem__(self, rows: np.ndarray) -> "MaskOutcomes":
         return replace(self, scores=self.scores[rows])
 

@@ -1,1 +1,49 @@
-"""What is learnt: how a batch is made, what its loss is, and how it is scored."""
+"""Everything that differs between tasks. Nothing outside this folder asks which task it is."""
+
+from importlib import import_module
+
+import numpy as np
+
+from scanfit.dataset.study import Memory, Study, make_study
+from scanfit.dataset.survey import Survey
+from scanfit.dataset.target import Target
+from scanfit.recipe.options import Options
+from scanfit.tasks.task import Task
+
+#: Each is a module here, with a class of the same name. It is imported when it is first needed.
+TASKS = ("segment", "classify", "rubik", "masked")
+
+
+def task_named(name: str) -> type[Task]:
+    return getattr(import_module(f"scanfit.tasks.{name}"), name.title())
+
+
+def task_for(target: Target | None) -> Task:
+    if target is None:
+        return Task()
+    return next(task for task in map(task_named, TASKS) if target.kind in task.kinds)(target)
+
+
+def study_of(
+    survey: Survey, options: Options, memory: Memory | None = None, labelled: bool = True
+) -> tuple[Task, Study]:
+    """The task that the data has, and its splits. Without `labelled`, labels only stratify them."""
+    plain = len({case.labels for case in survey.cases}) in range(2, 51)
+    study = make_study(
+        survey,
+        survey.target(options.positive) if labelled or plain else None,
+        memory=memory,
+        seed=options.seed,
+        test_fraction=options.test_fraction,
+        label_fraction=options.label_fraction,
+        keep_all=not labelled,
+    )
+    study = study if labelled else study.unlabelled()
+    return task_for(study.target), study
+
+
+def pretext_task(method: str | None, study: Study) -> Task:
+    """Rubik's Cube+ gained more in the benchmarks, but needs volumes thick enough to cut up."""
+    shapes = np.array(study.survey.fact("shape"))[study.splits.rows("train")]
+    thick = study.survey.dims == 3 and np.median(shapes, axis=0).min() >= 16
+    return task_named(method or ("rubik" if thick else "masked"))()

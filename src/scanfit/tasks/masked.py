@@ -7,16 +7,34 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from scanfit.pipeline.augment import augment
+from scanfit.dataset.study import Study
+from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.feed import Feed
-from scanfit.recipe.recipe import Augment
-from scanfit.tasks.segment import MARGIN
+from scanfit.recipe.recipe import Augment, Recipe
+from scanfit.tasks.patches import MARGIN
+from scanfit.tasks.task import Objective, Task
 
 _BLOCKS_PER_SIDE = 8
 
 
+class Masked(Task):
+    name = role = "masked"
+    uses = ("upsample", "hidden_share")
+
+    def objective(
+        self,
+        study: Study,
+        feed: Feed,
+        spec: NetSpec,
+        recipe: Recipe,
+        mirror: tuple[int, ...],
+        features: np.ndarray | None = None,
+    ) -> Objective:
+        return HiddenBlocks(feed, spec.shape, recipe.hidden_share, recipe.augment, mirror)
+
+
 @dataclass(frozen=True)
-class Masked:
+class HiddenBlocks:
     """The targets are the image with one more channel, which marks the hidden voxels."""
 
     feed: Feed
@@ -31,9 +49,8 @@ class Masked:
         device = self.feed.device
         images, _ = self.feed.patches(rows, self.shape, rng, MARGIN * training)
         if training:
-            images, _ = augment(
-                images, None, self.shape, self.settings, self.mirror, rng, device, self.feed.spacing
-            )
+            changes = self.shape, self.settings, self.mirror, rng
+            images, _ = self.feed.augmented(images, None, *changes)
         block = max(2, min(self.shape) // _BLOCKS_PER_SIDE)
         blocks = rng.random((len(rows), 1, *(max(2, side // block) for side in self.shape)))
         hidden = device.tensor((blocks < self.hidden_share).astype(np.float32))

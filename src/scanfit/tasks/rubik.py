@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from scanfit.dataset.study import Study
 from scanfit.errors import ScanfitError
 from scanfit.nets.cube import choose_permutations
-from scanfit.pipeline.augment import augment
+from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.feed import Feed, unit
 from scanfit.recipe.recipe import Recipe
+from scanfit.store import Store
+from scanfit.tasks.task import Objective, Task
 
 #: Half turns about the vertical axis and about the side-to-side one. Each flips two axes.
 TURNS = ((), (-3, -2), (-2, -1))
@@ -32,8 +35,35 @@ def _summed_over_cubes(logits: Tensor, flags: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, flags, reduction="sum") / len(flags)
 
 
+class Rubik(Task):
+    name = role = "rubik"
+    uses = ("grid", "permutations", "loss_weights")
+    brief_cases = 96
+
+    def objective(
+        self,
+        study: Study,
+        feed: Feed,
+        spec: NetSpec,
+        recipe: Recipe,
+        mirror: tuple[int, ...],
+        features: np.ndarray | None = None,
+    ) -> Objective:
+        return Puzzles(feed, spec.shape, recipe)
+
+    def epoch(
+        self, study: Study, store: Store, spec: NetSpec, recipe: Recipe
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        return study.splits.rows("train"), None
+
+    def watched(self, study: Study, brief: bool) -> np.ndarray:
+        """One volume makes many puzzles."""
+        rows = super().watched(study, True)
+        return np.resize(rows, self.brief_cases) if len(rows) else rows
+
+
 @dataclass(frozen=True)
-class Rubik:
+class Puzzles:
     """A row of targets is the order's number, 2M turn flags and M mask flags."""
 
     feed: Feed
@@ -61,9 +91,7 @@ class Rubik:
             turned = device.tensor((turns == turn).reshape(-1, 1, 1, 1, 1))
             images = torch.where(turned, images.flip(TURNS[turn]), images)
         if training:
-            images, _ = augment(
-                images, None, self.shape, self.recipe.augment, (), rng, device, self.feed.spacing
-            )
+            images, _ = self.feed.augmented(images, None, self.shape, self.recipe.augment, (), rng)
         dropped = rng.integers(2, size=(count * cubes, 1, *self.shape), dtype=bool)
         dropped &= masked.reshape(-1, 1, 1, 1, 1)
         images = images.masked_fill(device.tensor(dropped), 0.5)  # 0 on the scale from −1 to 1

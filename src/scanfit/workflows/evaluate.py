@@ -7,7 +7,6 @@ from typing import Unpack
 
 from torch import nn
 
-from scanfit.auto.assess import assess
 from scanfit.clock import Clock
 from scanfit.dataset.audit import audit
 from scanfit.dataset.study import make_study
@@ -64,7 +63,7 @@ def evaluate(
     for finding in found.findings:
         warn(str(finding))
     store = prepare(surveyed, model.preprocessing, target, clock)
-    scored = {"test": (rows, assess(model, study, store, rows))}
+    scored = {"test": (rows, model.task.assess(model, study, store, rows))}
     provenance = stored.json | {"evaluation": "scanfit evaluate RUN DATA --out DIR"}
     Publication(study, found, model, store, scored, provenance).write(folder, checked.report_images)
     return Result(folder)

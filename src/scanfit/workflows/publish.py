@@ -14,9 +14,11 @@ from scanfit.dataset.study import Study
 from scanfit.dataset.subgroups import subgroups
 from scanfit.files import write_csv, write_json, write_text
 from scanfit.model.folder import save_run
+from scanfit.model.member import Member
 from scanfit.model.model import Model
+from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.progress import warn
-from scanfit.report.content import Content
+from scanfit.report.content import Content, Example
 from scanfit.report.page import render
 from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.summary import Outcomes, by_level, summarise
@@ -158,3 +160,42 @@ def publish_run(
     )
     publication.write(folder, session.options.report_images, folds)
     save_run(folder, learnt.model, study.memory(), provenance)
+
+
+def publish_pretraining(
+    session: Session,
+    objective: Any,
+    steps: Preprocessing,
+    member: Member,
+    history: list[dict[str, Any]],
+    provenance: dict[str, Any],
+) -> None:
+    study, folder = session.study, session.workspace.folder
+    held_out = {name[4:]: value for name, value in history[-1].items() if name[:4] == "val_"}
+    metrics = {"task": {"kind": session.task.name}, "pretext": held_out}
+    content = Content(metrics, session.audit, provenance, history)
+    if session.options.report_images:
+        content.examples = _puzzle(objective, member.spec, study.splits.rows("train")[:1])
+    write_history_and_splits(folder, study, history)
+    write_json(folder / "metrics.json", metrics)
+    write_text(folder / "report.html", render(content))
+    save_run(folder, (steps, member), study.memory(), provenance)
+
+
+def _puzzle(objective: Any, spec: Any, row: np.ndarray) -> list[Example]:
+    """A training image, and what the network is shown of it."""
+    inputs, targets = objective.batch(row, np.random.default_rng(0), False)
+    shown, whole = inputs[0].cpu().numpy(), objective.feed.store.arrays[row[0]][0]
+    if spec.role == "masked":
+        return [
+            Example("A patch", targets[0, :-1].cpu().numpy()),
+            Example("With blocks hidden", shown),
+        ]
+    cubes = np.pad(shown, [(0, 0), (0, 0), (0, 1), (0, 1), (0, 1)])
+    cubes = cubes.reshape(*objective.recipe.grid, *cubes.shape[1:]).transpose(3, 0, 4, 1, 5, 2, 6)
+    puzzle = cubes.reshape(len(cubes), *np.multiply(objective.recipe.grid, np.add(spec.shape, 1)))
+    middle = tuple(side // 2 for side in spec.shape)
+    return [
+        Example("A volume", whole),
+        Example("Its cubes, reordered, turned and masked", puzzle, at=middle),
+    ]

@@ -53,9 +53,7 @@ def search(
             raise ScanfitError("A search needs validation cases, and there are too few images.")
         with workspace.lock("run"):
             fits = cost(legs(len(rates) * len(batches), parsed.prune))
-            trainer = session.plan(
-                "classify" if study.truth.size else "segment", fits=fits, alone=True
-            )
+            trainer = session.plan(fits=fits, alone=True)
             cells = _cells(trainer.plan.recipe, rates, batches, epochs)
             cells_grid = Grid(trainer, study, cells, workspace.work / "optuna.log", workspace.lock)
         sample = trainer.member(cells[0])

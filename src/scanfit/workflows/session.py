@@ -17,19 +17,20 @@ from scanfit.auto.preprocess import prepared_spacing, reading_limit
 from scanfit.auto.request import Request
 from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
-from scanfit.dataset.audit import Audit, audit
-from scanfit.dataset.study import Study, make_study
+from scanfit.dataset.audit import Audit
+from scanfit.dataset.study import Study
 from scanfit.dataset.survey import survey
 from scanfit.device import Device, out_of_memory_explained, pick_device
 from scanfit.files import read_json, write_json
 from scanfit.io.layouts import Data, find
 from scanfit.io.manifest import Manifest
 from scanfit.nets.pretrained import weights_file
-from scanfit.nets.spec import Role
 from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import prepare
 from scanfit.progress import say, warn
 from scanfit.recipe.options import Options
+from scanfit.tasks import study_of
+from scanfit.tasks.task import Task
 from scanfit.workflows.provenance import settings_of
 from scanfit.workflows.workspace import Workspace
 
@@ -39,7 +40,7 @@ _LEAST_SECONDS = 3
 
 @dataclass
 class Session:
-    """`given` are the options as the user gave them. `read` sets `study` and `audit`."""
+    """`given` are the options as the user gave them. `read` sets `task`, `study` and `audit`."""
 
     command: str
     given: Mapping[str, Any]
@@ -47,6 +48,7 @@ class Session:
     workspace: Workspace
     clock: Clock
     device: Device
+    task: Task = field(init=False)
     study: Study = field(init=False)
     audit: Audit = field(init=False)
 
@@ -64,24 +66,15 @@ class Session:
         options, start = self.options, self.request.start
         with ranks.first_on_each_machine():
             surveyed = survey(manifest, reading_limit(self.request), self.clock).require_sound()
-        plain = len({case.labels for case in manifest.cases}) in range(2, 51)
-        study = make_study(
-            surveyed,
-            surveyed.target(options.positive) if labelled or plain else None,
-            memory=start.memory() if start else None,
-            seed=options.seed,
-            test_fraction=options.test_fraction,
-            label_fraction=options.label_fraction,
-            keep_all=not labelled,
-        )
-        self.study = study if labelled else study.unlabelled()
-        self.audit = audit(self.study.require_learnable())
+        memory = start.memory() if start else None
+        self.task, self.study = study_of(surveyed, options, memory, labelled)
+        self.audit = self.task.audit(self.study.require_learnable())
         say(self.audit.summary())
         for finding in self.audit.findings:
             warn(str(finding))
         self.clock.require(_LEAST_SECONDS, "to read the data and train on it")
 
-    def plan(self, role: Role, *, fits: float = 1, alone: bool = False) -> Trainer:
+    def plan(self, *, fits: float = 1, alone: bool = False) -> Trainer:
         """A resumed run keeps the plan that it started with."""
         file, stored = self.workspace.work / "plan.json", None
         if ranks.rank() == 0:
@@ -91,7 +84,9 @@ class Session:
             plan = TypeAdapter(Plan).validate_python(stored)
             say("Resuming")
         else:
-            planner = Planner(self.study, self.request, self.device, self.clock, role, fits, alone)
+            planner = Planner(
+                self.study, self.request, self.device, self.clock, self.task, fits, alone
+            )
             plan = planner.plan()
         if plan.budget and self.clock.limit < math.inf:
             plan = replace(plan, budget=self.clock.limit)
@@ -106,7 +101,7 @@ class Session:
         if ranks.rank() == 0:
             write_json(file, asdict(plan))
         feed = Feed(store, self.device, prepared_spacing(self.study, plan.preprocessing))
-        return Trainer(plan, self.request, feed, self.workspace.work, fits)
+        return Trainer(self.task, plan, self.request, feed, self.workspace.work, fits)
 
     def reserve(self) -> float:
         """Seconds to keep back for the statistics, the report and the files."""

@@ -39,7 +39,7 @@ def train(
             raise ScanfitError("--leave-site-out needs several DATA, or a `site` column.")
 
         fits = max(checked.folds, 1) + sites * checked.leave_site_out
-        trainer = session.plan("classify" if study.truth.size else "segment", fits=fits)
+        trainer = session.plan(fits=fits)
         turns, folds = Turns(session.clock, fits, session.reserve()), None
         extra: dict[str, Any] = {}
         if fits > 1:

@@ -1,10 +1,21 @@
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from scanfit.engine.probe import _left_out_errors, _solve, fit_probe
+from scanfit.dataset.target import Target
+from scanfit.nets.ridge import _left_out_errors, _solve
+from scanfit.tasks.classify import Classify
+
+
+def fit_probe(features, widths, truth, groups, several, known=None):
+    known = np.ones_like(truth) if known is None else known
+    task = Classify(Target("multilabel" if several else "binary", tuple("abc"[: truth.shape[1]])))
+    study = SimpleNamespace(truth=truth, known=known, groups=groups)
+    return task.fit_head(features, widths, study, np.arange(len(truth)))
 
 
 def test_closed_form_equals_refitting_without_each_group():

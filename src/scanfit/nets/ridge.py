@@ -11,8 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scanfit.stats.calibration import calibrate
-
 #: The weights of a tapped `Classifier`'s four views, in each of the mixes that are tried.
 _MIXES = ((1, 0, 0, 0), (1, 1, 0, 0), (1, 1, 1, 0), (1, 1, 1, 3))
 _PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30)
@@ -21,32 +19,28 @@ _ROWS_TO_CHOOSE_BY = 1200
 
 @dataclass(frozen=True)
 class Probe:
-    """Logits are `features @ weight + bias`. `held_out` has them for the fitted rows."""
+    """Raw outputs are `features @ weight + bias`. `held_out` has them for the fitted rows."""
 
     weight: np.ndarray
     bias: np.ndarray
     held_out: np.ndarray
 
 
-def fit_probe(
+def fit_ridge(
     features: np.ndarray,
     widths: list[int],
-    truth: np.ndarray,
+    targets: np.ndarray,
     groups: np.ndarray,
-    independent: bool,
-    known: np.ndarray | None = None,
+    known: np.ndarray,
 ) -> Probe:
     """`widths` divides the features into blocks, which count equally whatever their width.
 
-    Each label's head is fitted on the rows where that label is `known`.
+    Each column of `targets` has a mean of about 0, and is fitted on the rows where it is `known`.
     """
-    known = np.ones_like(truth) if known is None else known
-    truth, mask = truth & known, torch.from_numpy(known)
-    x, y = torch.from_numpy(features), torch.from_numpy(truth).float()
+    x, mask = torch.from_numpy(features), torch.from_numpy(known)
     mean, spread = x.mean(dim=0), x.std(dim=0)
     spread += 0.05 * spread.median() + 1e-6  # a feature that barely varies stays small
-    x, prior = (x - mean).div_(spread), y.sum(dim=0) / mask.sum(dim=0).clamp(min=1)
-    y = (y - prior) * mask
+    x, y = (x - mean).div_(spread), torch.from_numpy(targets).float() * mask
     some = np.argsort(np.random.default_rng(0).permutation(groups.max() + 1)[groups], kind="stable")
     some = some[:_ROWS_TO_CHOOSE_BY]
     mix, penalty = _choose(x[some].split(widths, dim=1), y[some], mask[some], groups[some])
@@ -64,19 +58,7 @@ def fit_probe(
     weight = torch.zeros(len(scale), y.shape[1])
     weight[scale > 0] = x.T @ dual
     weight *= (scale / spread)[:, None]
-
-    # Near the prior, this slope turns a change of probability into one of the logit.
-    slope = (1 / (prior * (1 - prior)).clamp(min=0.01)).numpy() / (1 if independent else 2)
-    slope = slope if independent else slope.min()
-    rare = np.log(
-        (truth.sum(axis=0) + 0.5) / ((known & ~truth).sum(axis=0) + 0.5 if independent else len(y))
-    )
-    scores = held_out.numpy() * slope + rare
-    matrix, bias = calibrate(
-        scores, truth, independent, known, mix=not independent and 2 < y.shape[1] <= 20
-    )
-    offset = (dual.sum(dim=0) - mean @ weight).numpy() * slope + rare
-    return Probe(weight.numpy() * slope @ matrix, offset @ matrix + bias, scores @ matrix + bias)
+    return Probe(weight.numpy(), (dual.sum(dim=0) - mean @ weight).numpy(), held_out.numpy())
 
 
 def _solve(

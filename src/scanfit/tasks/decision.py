@@ -1,16 +1,18 @@
 """From a classifier's logits to probabilities and decisions."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from scanfit.dataset.target import Target
 from scanfit.stats.bootstrap import too_few
 from scanfit.stats.calibration import calibrate
 from scanfit.stats.classification import ClassOutcomes, rarer_side
 from scanfit.stats.thresholds import choose_threshold
+
+if TYPE_CHECKING:
+    import torch
 
 #: No probability reaches this threshold.
 _NEVER = 2.0
@@ -71,6 +73,8 @@ class Decision:
     def outcomes(
         self, target: Target, logits: np.ndarray, truth: np.ndarray | None, known: np.ndarray | None
     ) -> ClassOutcomes:
+        import torch
+
         scaled = torch.from_numpy(logits.astype(float) * self.scale + self.bias)
         chances = (scaled.sigmoid() if target.kind == "multilabel" else scaled.softmax(1)).numpy()
         said = self.decide(target, torch.from_numpy(chances)).numpy()
@@ -81,8 +85,10 @@ class Decision:
             target.kind, target.classes, target.positive, truth, chances, said, known, decided
         )
 
-    def decide(self, target: Target, chances: torch.Tensor) -> torch.Tensor:
+    def decide(self, target: Target, chances: "torch.Tensor") -> "torch.Tensor":
         """Cases × classes, true for what is predicted."""
+        import torch
+
         columns = torch.arange(chances.shape[1])
         if not self.thresholds:
             return columns == chances.argmax(dim=1, keepdim=True)
