@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scanfit.auto.learn import Learnt
-from scanfit.auto.trainer import Trainer
 from scanfit.dataset.audit import Audit
 from scanfit.dataset.study import Study
 from scanfit.dataset.subgroups import subgroups
@@ -24,7 +22,6 @@ from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.summary import Outcomes, by_level, summarise
 from scanfit.store import Store
 from scanfit.workflows.examples import examples
-from scanfit.workflows.provenance import provenance_of
 from scanfit.workflows.session import Session
 from scanfit.workflows.tables import outcomes_table, splits_table, write_medmnist_result
 
@@ -122,44 +119,46 @@ def write_history_and_splits(folder: Path, study: Study, history: list[dict[str,
 
 def publish_run(
     session: Session,
-    trainer: Trainer,
-    learnt: Learnt,
+    model: Model,
+    store: Store,
+    held_out: tuple[np.ndarray, Outcomes | None],
+    provenance: dict[str, Any],
     history: list[dict[str, Any]],
     *,
     test: Outcomes | None = None,
     folds: np.ndarray | None = None,
     extra: dict[str, Any] | None = None,
 ) -> None:
-    study, folder = session.study, session.workspace.folder
+    """`held_out` are the rows that made the choices, or those of all `folds`, with outcomes."""
+    study, folder, (rows, outcomes) = session.study, session.workspace.folder, held_out
     scored = {"test": (study.splits.rows("test"), test)} if test else {}
-    if learnt.outcomes:
-        seen = np.isin(study.groups[learnt.rows], study.groups[study.seen_before]).any()
+    if outcomes:
+        seen = np.isin(study.groups[rows], study.groups[study.seen_before]).any()
         unseen = folds is not None and not seen
-        scored["out_of_fold" if unseen else "val"] = learnt.rows, learnt.outcomes
+        scored["out_of_fold" if unseen else "val"] = rows, outcomes
         if folds is not None and seen:
             warn("The starting weights saw these cases, so the folds' figures count as validation.")
-    decision = learnt.model.decision
+    decision = model.decision
     if any(decision.thresholds) and decision.cases < _FEW_FOR_A_THRESHOLD and folds is None:
         warn(
             f"The threshold rests on {decision.cases} cases. With --folds 5 it would use them all."
         )
-    provenance = provenance_of(session, trainer.plan)
     if decision.thresholds:
         provenance["recipe"]["threshold"] = decision.rule
-    provenance["kept"] = [f"{m.spec.title} ({m.weight:.2f})" for m in learnt.model.members]
+    provenance["kept"] = [f"{m.spec.title} ({m.weight:.2f})" for m in model.members]
     write_history_and_splits(folder, study, history)
     publication = Publication(
         study,
         session.audit,
-        learnt.model,
-        trainer.feed.store,
+        model,
+        store,
         scored,
         provenance,
         history,
         extra or {},
     )
     publication.write(folder, session.options.report_images, folds)
-    save_run(folder, learnt.model, study.memory(), provenance)
+    save_run(folder, model, study.memory(), provenance)
 
 
 def publish_pretraining(

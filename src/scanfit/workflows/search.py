@@ -16,6 +16,7 @@ from scanfit.io.layouts import Data, gather
 from scanfit.io.manifest import Manifest
 from scanfit.recipe.options import SearchOptions, checked, parse_options
 from scanfit.recipe.recipe import Recipe
+from scanfit.workflows.provenance import provenance_of
 from scanfit.workflows.publish import publish_run
 from scanfit.workflows.result import Result
 from scanfit.workflows.session import open_session
@@ -73,7 +74,15 @@ def search(
                 write_csv(workspace.folder / "search.csv", pd.DataFrame(table))
                 write_text(workspace.folder / "optuna.log", cells_grid.journal.read_text())
                 learnt = finish(trainer, study, [member], val, None, state.history)
-                publish_run(session, trainer, learnt, state.history, extra={"search": table})
+                publish_run(
+                    session,
+                    learnt.model,
+                    trainer.feed.store,
+                    (val, learnt.outcomes),
+                    provenance_of(session, trainer.plan),
+                    state.history,
+                    extra={"search": table},
+                )
     return Result(Path(out))
 
 

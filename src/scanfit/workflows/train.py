@@ -14,6 +14,7 @@ from scanfit.io.layouts import Data, gather
 from scanfit.progress import say
 from scanfit.recipe.options import TrainOptions, parse_options
 from scanfit.stats.summary import by_level
+from scanfit.workflows.provenance import provenance_of
 from scanfit.workflows.publish import publish_run
 from scanfit.workflows.result import Result
 from scanfit.workflows.session import open_session
@@ -61,7 +62,15 @@ def train(
             )
         if ranks.rank() == 0:
             publish_run(
-                session, trainer, learnt, turns.history, test=outcomes, folds=folds, extra=extra
+                session,
+                learnt.model,
+                trainer.feed.store,
+                (learnt.rows, learnt.outcomes),
+                provenance_of(session, trainer.plan),
+                turns.history,
+                test=outcomes,
+                folds=folds,
+                extra=extra,
             )
         say(f"Done in {session.clock.elapsed:.0f} s")
     return Result(Path(out))
