@@ -15,6 +15,7 @@ from scanfit.io.manifest import NO_FINDING, Manifest, label_key, natural
 
 _HEALTHY = (
     r"normal|no|not|none|0|neg|negative|healthy|control|controls|false|absent|without|uninfected"
+    r"|gesund|sano|sain"
 )
 #: After these, `no` and `non` can be read as what they seem. They can't in `nodule` or `nonunion`.
 _DISEASES = (
@@ -26,7 +27,7 @@ _DISEASES = (
 _NEGATIVE = (
     re.compile(rf"(?:{_HEALTHY})$"),
     re.compile(rf"(?:{_HEALTHY})\b|non? ?(?:{_DISEASES})|.*\b(?:negative|neg|free)$"),
-    re.compile("benign"),
+    re.compile(r"benign|(?:cn|hc|nc|ctrl|intact)$"),
 )
 _GRADE = re.compile(r"((?:grade|kl|stage|level|score)?[ _-]?)(\d+)")
 

@@ -11,11 +11,14 @@ from scanfit.io.findings import Finding
 from scanfit.io.scan import Source
 
 NO_FINDING = {"no finding", "no findings"}
-_SPLITS = {
-    "train": ("train", "training", "tr"),
-    "val": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing", "ts"),
+_SPELLINGS = {
+    "train": "train training tr entrainement entraînement apprentissage entrenamiento treino "
+    "treinamento addestramento 训练 训练集",
+    "val": "val valid validation va dev tuning validierung validacion validación validacao "
+    "validação validazione 验证 验证集",
+    "test": "test testing ts holdout heldout prüfung prueba pruebas teste 测试 测试集",
 }
+_SPLITS = {word: split for split, words in _SPELLINGS.items() for word in words.split()}
 
 
 @dataclass(slots=True)
@@ -73,10 +76,11 @@ class Manifest:
         return bool(self.cases[0].annotations)
 
 
+@lru_cache(maxsize=4096)
 def split_named(name: str) -> str:
     """`train`, `val` or `test` for any usual spelling, else nothing."""
-    word = re.sub(r"[ _-]?(set|data|images)$", "", name.strip().lower())
-    return next((split for split, words in _SPLITS.items() if word in words), "")
+    word = re.sub(r"[ _-]", "", normalize("NFC", name.strip().lower()))
+    return _SPLITS.get(re.sub(r"(set|data|daten|images)$", "", word), "")
 
 
 def natural(text: str) -> list[tuple[float, str]]:

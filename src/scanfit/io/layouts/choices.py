@@ -31,11 +31,16 @@ class Choices:
 
 
 class Ambiguous(ScanfitError):
-    """`readings` gives, for each sensible reading, the words to add to the command."""
+    """`readings` gives, for each sensible reading, the words to add to the command.
+
+    A reading has none where no option can choose it.
+    """
 
     def __init__(self, doubt: str, readings: dict[str, list[str]], advice: str = "Add") -> None:
-        self.readings = readings
-        lines = (f"{reading}:  {pasted(words)}" for reading, words in readings.items())
+        self.readings = {reading: words for reading, words in readings.items() if words}
+        lines = [f"{reading}:  {pasted(words)}" for reading, words in self.readings.items()]
+        if others := [reading for reading, words in readings.items() if not words]:
+            lines.append(f"for {', '.join(others[:4])}, list the files in a table, and give that")
         super().__init__(f"{doubt} {advice} one of these:{listed(lines, 20)}")
 
 

@@ -1,29 +1,35 @@
 """What each column of a table stands for."""
 
+import re
 from dataclasses import dataclass, field
 
 from scanfit.errors import ScanfitError
 from scanfit.io.layouts.choices import Ambiguous, Choices
 from scanfit.io.layouts.lookup import Lookup, Naming
 from scanfit.io.layouts.sheets import IMAGE_TITLES, Sheet, title_key
-from scanfit.io.layouts.words import GROUP, MASK, is_sequence, word_set, words
+from scanfit.io.layouts.words import GROUP, MASK, VIEW, is_sequence, word_set, words
 from scanfit.io.manifest import label_key
+from scanfit.io.writers import split_suffix
 
-#: Spellings of each role's header, best first, without case, spaces or punctuation.
+#: Patterns of each role's header, best first, without case, spaces or punctuation.
 _ROLES = {
-    "label": "label labels class target diagnosis findinglabels finding findings",
+    "label": "label labels class target diagnosis findinglabels finding findings "
+    "diagnose diagnóstico klasse classe clase etiqueta",
     "patient": "patient patientid subject subjectid participant participantid pid mrn "
-    "patientnumber patientno patientname patid personid lesionid caseid studyid examid slideid "
-    "videoid studyinstanceuid",
+    "(id|anon)?(patient(en)?|paciente|paziente|pat|subject|subj|participant|proband|person)"
+    "(id|no|nr|num|number|nummer|name|code|uid)? "
+    "lesionid caseid studyid examid slideid videoid studyinstanceuid",
     "site": "site hospital centre center",
     "split": "split set subset partition",
 }
+MASK_TITLES = MASK | {"target"}
 _IDS = GROUP | {"image", "img", "file", "name", "no", "nr", "number", "uid"}
 #: Columns with these words describe the patient or the picture.
 _ABOUT = word_set(
     "sex gender male female age view side laterality fold kfold height width rows columns size "
     "spacing scanner manufacturer modality date year time id index unnamed name source "
-    "note notes comment comments annotator reader rater train test val"
+    "note notes comment comments annotator reader rater train test val description url path "
+    "frontal lateral ap pa projection position race ethnicity geschlecht alter sexe sexo edad"
 )
 #: Columns with these are someone's bookkeeping, and are the label only if the user says so.
 _BOOKKEEPING = word_set(
@@ -31,11 +37,13 @@ _BOOKKEEPING = word_set(
     "excluded use used keep valid labelled labeled annotated quality"
 )
 _DIAGNOSES = word_set(
-    "dx diagnosis diagnose label class category grade level stage disease pathology outcome "
-    "result condition target"
+    "dx diagnosis diagnostic label class category grade level stage disease pathology outcome "
+    "result condition target group"
 )
 YES, NO, UNSURE = {"1", "true", "yes"}, {"0", "false", "no"}, {"-1"}
 _MOST_LEVELS = 200
+#: A table with more columns of unknown meaning is a list of measurements or of metadata.
+_MOST_UNKNOWN = 2
 
 
 @dataclass
@@ -43,7 +51,8 @@ class Columns:
     """Positions in the header. `findings` are columns of 0 and 1, in place of a `label`.
 
     Where no header or option says which is the label, `candidates` may be it, and the others of
-    `offered` only if the user chooses them.
+    `offered` only if the user chooses them. Several `images` are channels, or with `views` a
+    patient's separate images. A `plain` table has few columns of unknown meaning.
     """
 
     images: dict[int, Naming]
@@ -52,6 +61,8 @@ class Columns:
     findings: list[int] = field(default_factory=list)
     candidates: list[int] = field(default_factory=list)
     offered: list[int] = field(default_factory=list)
+    views: bool = False
+    plain: bool = False
     chosen: bool = False
     patient_named: bool = False
 
@@ -76,14 +87,15 @@ def read_columns(sheet: Sheet, lookup: Lookup, choices: Choices) -> Columns | No
         columns.roles["patient"] = sheet.keys.index(title_key(choices.patient))
         columns.patient_named = True
     (image, naming), *_ = columns.images.items()
-    if naming.several and any(len(naming.find(cell)) > 1 for cell in sheet.column(image)):
+    ids = (cell for cell in sheet.column(image) if not split_suffix(cell)[1])
+    if naming.several and any(len(naming.find(cell)) > 1 for cell in ids):
         columns.roles.setdefault("patient", image)
     named = _positions(sheet, choices.label) or _positions(sheet, choices.usual_label)
     if named and set(named) <= set(columns.masks):
         columns.masks = {index: columns.masks[index] for index in named}
     elif named:
         columns.masks = {}
-        _choose(columns, named)
+        _choose(sheet, columns, named)
     elif choices.label:
         columns.roles.pop("label", None)
     elif "label" not in columns.roles:
@@ -91,7 +103,12 @@ def read_columns(sheet: Sheet, lookup: Lookup, choices: Choices) -> Columns | No
     return columns
 
 
-def _choose(columns: Columns, chosen: list[int]) -> None:
+def _choose(sheet: Sheet, columns: Columns, chosen: list[int]) -> None:
+    """A label such as `left grade` holds only for the image of that side."""
+    sides = words(*(sheet.header[index] for index in chosen)) & VIEW
+    own = {i: naming for i, naming in columns.images.items() if words(sheet.header[i]) & sides}
+    if own and columns.views:
+        columns.images = own
     columns.roles.pop("label", None)
     columns.roles |= {"label": chosen[0]} if len(chosen) == 1 else {}
     columns.findings, columns.chosen = chosen if len(chosen) > 1 else [], True
@@ -99,7 +116,7 @@ def _choose(columns: Columns, chosen: list[int]) -> None:
 
 def _titled(sheet: Sheet, spellings: str) -> int | None:
     keys = sheet.keys
-    key = next((spelling for spelling in spellings.split() if spelling in keys), None)
+    key = next((k for each in spellings.split() for k in keys if re.fullmatch(each, k)), None)
     if keys.count(key or "?") > 1:
         raise ScanfitError(f"{sheet.name} has two columns called `{key}`. Remove or rename one.")
     return keys.index(key) if key else None
@@ -121,17 +138,17 @@ def _file_columns(sheet: Sheet, lookup: Lookup) -> Columns | None:
         cells, own = list(filter(None, sheet.column(index))), words(sheet.header[index])
         is_id = index == titled or bool(own & _IDS) or sheet.keys[index].endswith("id")
         is_number = all(cell.replace(".", "").isdigit() for cell in cells)
-        may_be_more = own & MASK or any(map(is_sequence, own))
+        may_be_more = own & (MASK_TITLES | VIEW) or any(map(is_sequence, own))
         if titled in namings and namings[titled].share > 0.9 and not may_be_more:
             continue
         if is_id or (not is_number and 2 * len(set(cells)) > len(cells)):
-            naming = lookup.naming(cells, sheet.folder, is_id=is_id)
+            naming = lookup.naming(cells, sheet, is_id=is_id)
             if index == titled or naming.share > 0.3:
                 namings[index] = naming
     masks = {
         index: naming
         for index, naming in namings.items()
-        if words(sheet.header[index]) & MASK and not naming.several and index != titled
+        if words(sheet.header[index]) & MASK_TITLES and not naming.several and index != titled
     }
     rest = [index for index in namings if index not in masks]
     channels = [index for index in rest if any(map(is_sequence, words(sheet.header[index])))]
@@ -140,33 +157,44 @@ def _file_columns(sheet: Sheet, lookup: Lookup) -> Columns | None:
     )
     if best is None or not (namings[best].share or best == titled):
         return None
-    images = channels if len(channels) > 1 else [best]
-    return Columns({index: namings[index] for index in images}, masks)
+    if len(channels) > 1:
+        return Columns({index: namings[index] for index in channels}, masks)
+    views = [i for i in rest if words(sheet.header[i]) & VIEW and not namings[i].several]
+    if len(views) > 1 and best in views:
+        return Columns({index: namings[index] for index in views}, masks, views=True)
+    return Columns({best: namings[best]}, masks)
 
 
 def _guess_labels(sheet: Sheet, columns: Columns) -> None:
-    """Several columns of 0 and 1 are findings. Any other label needs to be the only candidate."""
-    flags, others = [], []
+    """Several columns of 0 and 1 are findings, unless another column may be the label instead."""
+    flags, rivals, unknown = [], [], []
     for index, title in enumerate(sheet.header):
-        levels = set(map(label_key, sheet.column(index)))
-        about = words(title) & _ABOUT and not words(title) & _DIAGNOSES
+        levels, own = set(map(label_key, sheet.column(index))), words(title)
+        about = own & _ABOUT and not own & _DIAGNOSES
         if index in columns.taken or not title or about or title_key(title) == "nofinding":
             continue
-        if levels - {""} and levels <= YES | NO | UNSURE | {""}:
+        is_flag = bool(levels - {""}) and levels <= YES | NO | UNSURE | {""}
+        if not is_flag and not 1 < len(levels) <= min(_MOST_LEVELS, max(2, len(sheet.rows) / 2)):
+            unknown.append(index)
+            continue
+        columns.offered.append(index)
+        if own & _BOOKKEEPING:
+            continue
+        columns.candidates.append(index)
+        if is_flag:
             flags.append(index)
-        elif 1 < len(levels) <= min(_MOST_LEVELS, max(2, len(sheet.rows) / 2)):
-            others.append(index)
-    columns.offered = sorted(flags + others)
-    columns.candidates = [i for i in columns.offered if not words(sheet.header[i]) & _BOOKKEEPING]
-    flags = [index for index in flags if index in columns.candidates]
-    if len(flags) > 1 and not any(words(sheet.header[index]) & _DIAGNOSES for index in others):
+        elif own & _DIAGNOSES or any(level[:1].isalpha() for level in levels):
+            rivals.append(index)
+    columns.plain = len(unknown) <= _MOST_UNKNOWN
+    if len(flags) > 1 and not rivals:
         columns.findings, columns.candidates = flags, []
 
 
 def settle_label(sheet: Sheet, columns: Columns) -> None:
     """Where nothing else gives labels, takes the one candidate or asks which it is."""
-    if len(columns.candidates) == 1:
-        _choose(columns, columns.candidates)
+    titles = [sheet.header[index] for index in columns.candidates]
+    if len(titles) == 1 and (columns.plain or words(*titles) & _DIAGNOSES):
+        _choose(sheet, columns, columns.candidates)
     elif columns.candidates:
         raise ask_for_label(sheet, columns.offered, f"{sheet.name} has no `label` column.", {})
 

@@ -66,6 +66,7 @@ def read_documents(
     for image in inventory.images if inventory.documents else ():
         for part in image.slices or [image]:
             by_stem[normal(part.stem)].append(part)
+            by_stem[normal("/".join(part.parts))].append(part)
     for entry in inventory.documents:
         file, content = Path(entry.source.name), _content(entry)
         if "images" in content and "annotations" in content:
@@ -123,7 +124,9 @@ def _coco(entry: Entry, content: dict[str, Any]) -> list[tuple[Entry, str]]:
 def _named(document: Entry, name: str, by_stem: dict[str, list[Entry]]) -> Entry | None:
     """Of the images with that name, the one whose path shares the most with it and the document."""
     *folders, file = PureWindowsPath(name).parts or [""]
-    candidates = by_stem.get(normal(split_suffix(file)[0]), [])
+    stem = split_suffix(file)[0]
+    paths = ("/".join((*above, *folders, stem)) for above in (document.folders, ()))
+    candidates = next(filter(None, (by_stem.get(normal(key)) for key in (*paths, stem))), [])
 
     def nearness(image: Entry) -> tuple[int, bool, int, bool]:
         return (

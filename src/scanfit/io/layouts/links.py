@@ -1,6 +1,7 @@
 """A folder's masks and annotations: told from its images, and linked to them."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from scanfit.errors import ScanfitError, listed
@@ -11,6 +12,9 @@ from scanfit.io.layouts.globs import Matches, matching
 from scanfit.io.layouts.inventory import Inventory, sliced
 from scanfit.io.layouts.masklike import mask_evidence
 from scanfit.io.layouts.pairing import pair
+
+#: Where this share of the files looks like masks, they are no odd pictures among the images.
+_MASKS_FOR_SURE = 0.4
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,10 @@ def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Cho
     said_masks = _all_matching("--masks", choices.masks, every)
     rest = [entry for entry in inventory.images if entry not in said_masks]
     said_images = _all_matching("--images", choices.images[:1], rest)
-    images, masks, guessed = _separate(rest, said_images if choices.masks else {}, choices)
+    if said_images and said_masks:
+        images, masks, guessed = rest, [], set[Entry]()
+    else:
+        images, masks, guessed = _separate(rest, choices)
     masks += [*inventory.annotations, *polygons]
     if said_masks:
         unnamed = (mask for mask in masks if mask not in said_masks)
@@ -44,23 +51,17 @@ def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Cho
         images, said_images = sliced(images), {}
     named = drawn_on([mask for mask in masks if mask.annotation and mask.header], images)
     named |= {mask: image for mask in masks if (image := polygons.get(mask))}
-    found: dict[Entry, list[Entry]] = defaultdict(list)
-    for mask, image in named.items():
-        found[image].append(mask)
-    groups = {image: [image] for image in found}
-
     loose = [mask for mask in masks if mask not in named and mask not in polygons]
-    if by_wildcards := bool(said_images and said_masks):
-        paths = [said_images[image] for image in said_images], [said_masks[m] for m in loose]
+    if said_images and said_masks:
+        paired = _paired(said_images, {mask: said_masks[mask] for mask in loose})
     else:
-        paths = [image.parts for image in images], [mask.parts for mask in loose]
-    for group in pair(*paths):
-        members = [(list(said_images) if by_wildcards else images)[at] for at in group.images]
-        if any(not image.is_picture for image in members):  # a picture of a volume is a preview
-            members = [image for image in members if not image.is_picture]
+        paired = _paired({e: e.parts for e in images}, {mask: mask.parts for mask in loose})
+    found: dict[Entry, list[Entry]] = defaultdict(list)
+    groups = {}
+    for members, own in [*(([image], [mask]) for mask, image in named.items()), *paired]:
         groups[members[0]] = members
         for image in members:
-            found[image] += (loose[at] for at in group.masks)
+            found[image] += own
     linked = {mask for own in found.values() for mask in own}
     alone = [mask for mask in masks if mask not in linked]
     if not linked and guessed.issuperset(alone):
@@ -71,21 +72,29 @@ def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Cho
     return Links(images, list(groups.values()), dict(found), every)
 
 
+def _paired(images: Matches, masks: Matches) -> Iterator[tuple[list[Entry], list[Entry]]]:
+    """Images with their masks. A picture beside a volume is its preview, and has none."""
+    all_images, all_masks = list(images), list(masks)
+    for group in pair(list(images.values()), list(masks.values())):
+        members = [all_images[at] for at in group.images]
+        volumes = [image for image in members if not image.is_picture]
+        yield volumes or members, [all_masks[at] for at in group.masks]
+
+
 def _all_matching(option: str, globs: tuple[str, ...], entries: list[Entry]) -> Matches:
     return {e: parts for glob in globs for e, parts in matching(option, glob, entries).items()}
 
 
 def _separate(
-    entries: list[Entry], images: Matches, choices: Choices
+    entries: list[Entry], choices: Choices
 ) -> tuple[list[Entry], list[Entry], set[Entry]]:
     """Images, masks, and those masks that are images after all if none of them has an image."""
-    if images:
-        return entries, [], set()
     evidence = mask_evidence(entries)
     masks = evidence.pixels | (set() if choices.task == "classify" else evidence.names)
     sure = evidence.pixels & evidence.names
-    if choices.task != "classify" and choices.labelled:
-        sure |= evidence.pixels if len(evidence.pixels) > 0.4 * len(entries) else set()
+    are_many = len(evidence.pixels) > _MASKS_FOR_SURE * len(entries)
+    if are_many and choices.labelled and choices.task != "classify":
+        sure = evidence.pixels
     return [e for e in entries if e not in masks], [e for e in entries if e in masks], masks - sure
 
 

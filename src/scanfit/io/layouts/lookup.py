@@ -6,14 +6,18 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from scanfit.io.layouts.entry import Entry
 from scanfit.io.layouts.inventory import is_image, take_inventory
+from scanfit.io.layouts.places import splits_in
+from scanfit.io.layouts.sheets import Sheet
 from scanfit.io.layouts.words import normal, tokens
 from scanfit.io.scan import Source
 from scanfit.io.writers import split_suffix
 
+#: This many cells are enough to tell how a column names its files.
 _SAMPLE = 300
 _BOUNDARY = re.compile(r"[\W_]+|(?<=\d)(?=[^\W\d])")
 
@@ -79,12 +83,12 @@ class Lookup:
     entries: list[Entry] = field(default_factory=list)
     _indexes: dict[_Keys, dict[str, list[Entry]]] = field(default_factory=dict)
 
-    def naming(self, cells: list[str], folder: Path, *, is_id: bool) -> Naming:
+    def naming(self, cells: list[str], sheet: Sheet, *, is_id: bool) -> Naming:
         """The most exact way that finds most cells. Bare numbers count only in a column of ids."""
         sample = [cell for cell in cells[:: len(cells) // _SAMPLE + 1] if cell]
         best = Naming(lambda _: [])
-        for find, several in self._ways(cells, folder, is_id):
-            found = [cell for cell in sample if 0 < len(find(cell)) <= (1e9 if several else 1)]
+        for find, several in self._ways(cells, sheet, is_id):
+            found = [c for c in sample if (own := find(c)) and (several or len(own) == 1)]
             share = len(found) / max(len(sample), 1)
             if share > best.share + 0.1 * bool(best.share):
                 best = Naming(find, share, len(set(found)), several)
@@ -93,34 +97,45 @@ class Lookup:
         return best
 
     def _ways(
-        self, cells: list[str], folder: Path, is_id: bool
+        self, cells: list[str], sheet: Sheet, is_id: bool
     ) -> Iterator[tuple[Callable[[str], list[Entry]], bool]]:
         """Folders that every cell starts with may be those of another computer."""
         shared = os.path.commonprefix([_cell_parts(cell)[:-1] for cell in cells if cell])  # noqa: RUF071
         for keys in (*_NAMES, *_NUMBERS * is_id) if self.entries else ():
             for dropped in range(len(shared) + 1):
-                yield self._finder(keys, dropped, folder), keys not in (_by_path, _by_stem)
-        yield lambda cell: _at_path(folder, cell), False
+                yield self._finder(keys, dropped, sheet), keys not in (_by_path, _by_stem)
+        yield lambda cell: _at_path(sheet.folder, cell), False
 
-    def _finder(self, keys: _Keys, dropped: int, folder: Path) -> Callable[[str], list[Entry]]:
+    def _finder(self, keys: _Keys, dropped: int, sheet: Sheet) -> Callable[[str], list[Entry]]:
         if keys not in self._indexes:
             self._indexes[keys] = defaultdict(list)
             for entry in self.entries:
                 for key in keys(entry):
                     self._indexes[keys][key].append(entry)
 
+        @cache
         def find(cell: str) -> list[Entry]:
             key = normal("/".join(_cell_parts(cell)[dropped:]))
             key = key if keys is _by_path else re.sub(r"^(\d+)\.0$", r"\1", split_suffix(key)[0])
             if keys in _NUMBERS:
                 key = key.lstrip("0") or "0"
             found = self._indexes[keys].get(key, []) if cell else []
-            if len(found) > 1 and keys is _by_path:
-                path = os.path.normpath(folder.joinpath(*_cell_parts(cell)))
-                return [e for e in found if os.path.normpath(e.source.name) == path] or found
-            return found
+            return _nearest(found, cell, sheet) if len(found) > 1 else found
 
         return find
+
+
+def _nearest(found: list[Entry], cell: str, sheet: Sheet) -> list[Entry]:
+    """Names may start anew in each folder. A table means those in its own folder and split."""
+    path = sheet.folder.joinpath(*_cell_parts(cell))
+    tests: tuple[Callable[[Entry], bool], ...] = (
+        lambda entry: Path(entry.source.name) == path,
+        lambda entry: Path(entry.source.name).is_relative_to(sheet.folder),
+        lambda entry: splits_in(*entry.folders) == {sheet.split},
+    )
+    for holds in tests:
+        found = list(filter(holds, found)) or found
+    return found
 
 
 def _cell_parts(cell: str) -> list[str]:

@@ -8,11 +8,12 @@ from scanfit.io.layouts.channels import Channels, by_number
 from scanfit.io.layouts.choices import Choices
 from scanfit.io.layouts.documents import Descriptions, describe, read_documents
 from scanfit.io.layouts.entry import Entry
-from scanfit.io.layouts.folders import Place, add_folders, read_folders
+from scanfit.io.layouts.folders import add_folders, read_folders
 from scanfit.io.layouts.inventory import Inventory, take_inventory
 from scanfit.io.layouts.known import from_known
 from scanfit.io.layouts.links import link
 from scanfit.io.layouts.masks import add_masks
+from scanfit.io.layouts.places import Place
 from scanfit.io.layouts.scans import join_channels, require_one_kind
 from scanfit.io.layouts.sheets import Sheet
 from scanfit.io.layouts.tables import Tables, names_masks, read_sheets
@@ -98,7 +99,7 @@ def _by_evidence(
     apart = not (links.groups or tables.each or choices.images) and _classes_are_sequences(images)
     scans, names = join_channels(images, links.groups, inventory, choices, apart=apart)
     entries = [scan[0] for scan in scans]
-    folders = read_folders(entries)
+    folders = read_folders(entries, has_masks=bool(links.groups))
     offer = Offer(inventory.root, bool(links.groups), bool(descriptions), tables, folders)
     if (answers := offer.answers(choices)) != "table":
         tables.without_labels()

@@ -10,10 +10,12 @@ from scanfit.io.layouts.columns import NO, UNSURE, YES, Columns
 from scanfit.io.layouts.dicom import sort_dicom
 from scanfit.io.layouts.entry import Entry
 from scanfit.io.layouts.inventory import unused
+from scanfit.io.layouts.places import splits_in
 from scanfit.io.layouts.sheets import Sheet
 from scanfit.io.layouts.words import CONTAINER, MASK, tokens
 from scanfit.io.manifest import Case, Manifest, label_key, split_named
 from scanfit.io.scan import Source
+from scanfit.io.writers import split_suffix
 
 _EXAMPLES = 3
 
@@ -75,7 +77,8 @@ def _cases(
 ) -> list[tuple[Entry, Case]]:
     said = {role: cells[index] for role, index in columns.roles.items()}
     try:
-        channels = [_entries(columns, index, cells[index], "image") for index in columns.images]
+        filled = [index for index in columns.images if cells[index] or not columns.views]
+        channels = [_entries(columns, index, cells, "image") for index in filled or columns.images]
     except _BadRow:
         if strict:
             raise
@@ -89,28 +92,44 @@ def _cases(
         raise _BadRow("The split is not train, val or test", said["split"])
     for index in columns.masks:
         if cells[index] or not any(cells[other] for other in columns.masks):
-            (entry, *_) = _entries(columns, index, cells[index], "mask")
+            (entry, *_) = _entries(columns, index, cells, "mask")
             name = _structure(sheet.header[index]) if len(columns.masks) > 1 else ""
             case.annotations += (_annotation(entry, name),)
     if "label" in said:
         case.labels = tuple(filter(None, map(str.strip, said["label"].split("|"))))
     if columns.findings:
         _read_findings(case, {sheet.header[index]: cells[index] for index in columns.findings})
-    if len(channels) > 1:
+    if columns.views:
+        case.patient = case.patient or case.image.name
+    elif len(channels) > 1:
         case.image = Source.joined([entries[0].source for entries in channels])
         return [(channels[0][0], case)]
-    return [(entry, replace(case, image=entry.source)) for entry in channels[0]]
+    return [(entry, replace(case, image=entry.source)) for own in channels for entry in own]
 
 
-def _entries(columns: Columns, index: int, cell: str, role: str) -> list[Entry]:
-    naming = (columns.images | columns.masks)[index]
+def _entries(columns: Columns, index: int, cells: list[str], role: str) -> list[Entry]:
+    naming, cell = (columns.images | columns.masks)[index], cells[index]
     if not cell:
         raise _BadRow(f"The {role} is empty", "")
     if not (found := naming.find(cell)):
         raise _BadRow(f"The {role} does not exist (paths are relative to the table)", cell)
-    if len(found) > 1 and not naming.several:
+    namesakes = len(found) > 1 and all(
+        tokens(e.stem) == tokens(split_suffix(cell)[0]) for e in found
+    )
+    if namesakes:
+        found = _in_named_folders(found, cells)
+    in_two_splits = namesakes and len({frozenset(splits_in(*e.folders)) for e in found}) > 1
+    if len(found) > 1 and (in_two_splits or not naming.several):
         raise _BadRow(f"Several files or series have the {role}'s name (give its path)", cell)
     return found
+
+
+def _in_named_folders(found: list[Entry], cells: list[str]) -> list[Entry]:
+    """Of files with one name, those in the folders of the row's class, site or split."""
+    said = {split_named(cell) or label_key(cell) for cell in cells}
+    counts = [len(said & {split_named(f) or label_key(f) for f in e.folders}) for e in found]
+    most = max(counts)
+    return [entry for entry, count in zip(found, counts, strict=True) if count == most]
 
 
 def _structure(title: str) -> str:

@@ -13,7 +13,7 @@ from scanfit.io.layouts.channels import (
 )
 from scanfit.io.layouts.choices import Ambiguous, Choices
 from scanfit.io.layouts.entry import Entry
-from scanfit.io.layouts.globs import glob_for, readings
+from scanfit.io.layouts.globs import readings
 from scanfit.io.layouts.inventory import Inventory
 from scanfit.io.layouts.words import modality_named
 
@@ -112,9 +112,8 @@ def require_one_kind(singles: dict[Entry, object], inventory: Inventory) -> None
 
 def _ask(kinds: dict[str, list[Entry]], inventory: Inventory, why: str) -> Ambiguous:
     """Where no pattern tells DICOM series apart, their headers do."""
-    every = inventory.images + inventory.annotations
-    found = readings("--images", kinds, every)
-    for (kind, entries), title in zip(kinds.items(), found, strict=True):
-        if kind.lower() in _OPTIONS and not glob_for(entries, list(set(every) - set(entries))):
-            found[title] = ["--modality", kind.lower()]
+    found = readings("--images", kinds, inventory.images + inventory.annotations)
+    for kind, title in zip(map(str.lower, kinds), found, strict=True):
+        if kind in _OPTIONS and not found[title]:
+            found[title] = ["--modality", kind]
     return Ambiguous(f"{inventory.root} holds {len(kinds)} kinds of image {why}", found, "add")

@@ -2,15 +2,18 @@
 
 import csv
 import io
+import itertools
 import re
 import zipfile
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from scanfit.errors import ScanfitError
 from scanfit.files import unguarded
+from scanfit.io.layouts.places import splits_in
 from scanfit.io.layouts.words import normal
 from scanfit.io.writers import split_suffix
 
@@ -27,12 +30,18 @@ class Sheet:
     numbers: list[int]
     rows: list[list[str]]
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         return list(map(title_key, self.header))
 
     def column(self, index: int) -> list[str]:
         return [row[index] for row in self.rows]
+
+    @cached_property
+    def split(self) -> str:
+        """As in `train.csv` or `test_labels.xlsx`."""
+        splits = splits_in(Path(self.name).stem)
+        return splits.pop() if len(splits) == 1 else ""
 
     @property
     def is_output(self) -> bool:
@@ -55,7 +64,7 @@ def read_sheet(table: Any) -> Sheet:
     start = _header_row(cells)
     header = cells[start] if cells else []
     is_list = name.lower().endswith(".txt") and not set(IMAGE_TITLES.split()) & set(header)
-    if is_list or any(split_suffix(cell)[1] for cell in header):
+    if is_list or _is_data(header, cells[start + 1 :]):
         others = (
             ["label"] if len(header) == 2 else [f"column {n + 2}" for n in range(len(header) - 1)]
         )
@@ -68,6 +77,15 @@ def read_sheet(table: Any) -> Sheet:
     return Sheet(name, folder, header, [number for number, _ in kept], [row for _, row in kept])
 
 
+def _is_data(first: list[str], rows: list[list[str]]) -> bool:
+    """A first row is no header if it names a file, or has an id and then values that recur."""
+    if any(split_suffix(cell)[1] for cell in first):
+        return True
+    others = [row for row in rows if row != first]
+    recur = (any(row[at : at + 1] == [cell] for row in others) for at, cell in enumerate(first))
+    return bool(first and re.search(r"\d", first[0])) and all(itertools.islice(recur, 1, None))
+
+
 def _read(path: Path) -> list[list[str]]:
     try:
         if path.suffix.lower() == ".xlsx":
@@ -76,6 +94,8 @@ def _read(path: Path) -> list[list[str]]:
             frame = pd.read_excel(path, header=None, dtype=object, keep_default_na=False)
             return _cells(frame)[1:]
         text = _text(path)
+        if path.suffix.lower() == ".txt":  # lists have a space between a file and its label
+            text = re.sub(r"(\.[a-zA-Z]{2,4}) +(?=\w)", "\\1\t", text)
         parsed = [
             list(
                 csv.reader(

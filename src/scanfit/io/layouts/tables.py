@@ -1,18 +1,17 @@
 """The tables in a folder: which of them name its images, and what they say together."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from scanfit.errors import ScanfitError
 from scanfit.io.layouts.choices import Ambiguous, Choices
-from scanfit.io.layouts.columns import Columns, read_columns
+from scanfit.io.layouts.columns import MASK_TITLES, Columns, read_columns
 from scanfit.io.layouts.entry import Entry
 from scanfit.io.layouts.inventory import Inventory, sliced
 from scanfit.io.layouts.lookup import Lookup
 from scanfit.io.layouts.rows import Table, read_rows
 from scanfit.io.layouts.sheets import Sheet, read_sheet
-from scanfit.io.layouts.words import MASK, tokens, words
-from scanfit.io.manifest import Case, Manifest, label_key, split_named
+from scanfit.io.layouts.words import words
+from scanfit.io.manifest import Case, Manifest, label_key
 from scanfit.io.writers import split_suffix
 from scanfit.progress import say
 
@@ -33,7 +32,8 @@ def read_sheets(inventory: Inventory) -> list[Sheet]:
 
 def names_masks(sheet: Sheet) -> bool:
     return any(
-        words(title) & MASK and any("/" in c or "\\" in c or split_suffix(c)[1] for c in cells[:50])
+        words(title) & MASK_TITLES
+        and any("/" in c or "\\" in c or split_suffix(c)[1] for c in cells[:50])
         for title, cells in ((title, sheet.column(at)) for at, title in enumerate(sheet.header))
     )
 
@@ -87,7 +87,7 @@ class Tables:
             read_rows(s, c, strict=c.has_labels or bool(c.masks) or not self.images)
             for s, c in ranked
         ]
-        splits = [_split_of(table.sheet) for table in tables]
+        splits = [table.sheet.split for table in tables]
         cases: dict[Entry, Case] = {}
         for table, split in zip(tables, splits, strict=True):
             say(f"Reading the table {table.sheet.name}")
@@ -104,12 +104,6 @@ class Tables:
             manifest.classes, manifest.finding = part.classes, part.finding
             manifest.kind = manifest.kind or part.kind
         return cases, manifest
-
-
-def _split_of(sheet: Sheet) -> str:
-    """As in `train.csv` or `test_labels.xlsx`."""
-    splits = set(filter(None, map(split_named, tokens(Path(sheet.name).stem))))
-    return splits.pop() if len(splits) == 1 else ""
 
 
 def _merge(first: Case, other: Case) -> bool:

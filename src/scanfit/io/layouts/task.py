@@ -7,9 +7,11 @@ from typing import Literal
 
 from scanfit.errors import ScanfitError
 from scanfit.io.layouts.choices import Ambiguous, Choices
-from scanfit.io.layouts.columns import ask_for_label, settle_label
+from scanfit.io.layouts.columns import Columns, ask_for_label, settle_label
 from scanfit.io.layouts.folders import Folders
+from scanfit.io.layouts.sheets import Sheet
 from scanfit.io.layouts.tables import Tables
+from scanfit.io.manifest import label_key
 
 #: Where the answers come from. Empty where there are none.
 Answers = Literal["masks", "table", "folders", ""]
@@ -75,13 +77,14 @@ class Offer:
         tables, classes = self.tables, self.folders.classes
         if any("label" in columns.roles or columns.chosen for _, columns in tables.each):
             return "table"
+        keys = set(map(label_key, classes))
         for sheet, columns in tables.each:
             if not self.has_class_folders:
                 settle_label(sheet, columns)
-            elif not asked and (offered := columns.offered):
+            elif not asked and columns.offered and not _repeats_folders(sheet, columns, keys):
                 doubt = f"The folders of {self.root} may be the classes, or a column of its table."
                 other = {f"learn the folders ({_some(classes)})": _CLASSIFY}
-                raise ask_for_label(sheet, offered, doubt, other)
+                raise ask_for_label(sheet, columns.offered, doubt, other)
         if tables.have_labels and not self.has_class_folders:
             return "table"
         if self.folders.lower and not asked:
@@ -111,6 +114,20 @@ class Offer:
             + "with `image` and `label` columns."
             + f" To learn one of {_some(columns)}, name it with --label." * bool(columns)
         )
+
+
+def _repeats_folders(sheet: Sheet, columns: Columns, classes: set[str]) -> bool:
+    """Whether a column gives each image the name of its own folder, so that both agree."""
+    (image, naming), *_ = columns.images.items()
+    return any(
+        all(
+            any(label_key(row[index]) in map(label_key, entry.folders) for entry in entries)
+            for row in sheet.rows
+            if (entries := naming.find(row[image]))
+        )
+        and {label_key(cell) for cell in sheet.column(index)} == classes
+        for index in columns.offered
+    )
 
 
 def _some(names: Iterable[str]) -> str:

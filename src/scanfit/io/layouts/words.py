@@ -14,7 +14,8 @@ SURELY_MASK = word_set(
     "mask masks labels gt gts groundtruth segmentation segmentations annotations"
 )
 MASK = SURELY_MASK | word_set(
-    "label labelmap lbl seg segs segm annotation ann anno ground truth manual roi contour contours"
+    "label labelmap lbl seg segs segm annotation ann anno annot ground truth manual roi contour "
+    "contours msk outline outlines"
 )
 RATER = word_set("rater reader expert annotator observer grader radiologist doctor st nd rd")
 #: These say only that there are images.
@@ -33,17 +34,24 @@ VIEW = word_set(
     "left right l r od os cc mlo ap pa lat lateral frontal axial coronal sagittal ax cor sag view "
     "pre post baseline followup visit session ses study series day week month x ed es"
 )
-HEALTHY = word_set("normal healthy control controls negative neg benign")
+HEALTHY = word_set("normal healthy control controls negative neg benign gesund sano sain")
 
-_SEQUENCE = r"t[12](?:ce|c|n|w|f|gd|star|flair)?|b(?:0|\d{2,3}0)"
+_SEQUENCE = r"t[12]w?(?:ce|c|n|f|gd|star|flair)?|b(?:0|\d{2,3}0)"
 _MODALITIES = {"mri": "mr", "pt": "pet", "suv": "pet", "cr": "xray", "dx": "xray"}
-_IS_SEQUENCE = re.compile(f"{_SEQUENCE}|flair|adc|dwi|hbv|swi|stir|pd|ct|cbct|mr|mri|pet|suv")
+_IS_SEQUENCE = re.compile(
+    f"{_SEQUENCE}|flair|adc|dwi|hbv|swi|stir|pd|dce|ct|cbct|mr|mri|pet|suv|arterial|venous|delayed"
+)
 _CHUNK = re.compile(r"[^\W_]+")
 #: A sequence's name and a hash are one word each, although they hold digits.
 _WHOLE = re.compile(
     rf"{_SEQUENCE}|(?=.*[a-f])[0-9a-f]{{12,}}|(?=(?:\D*\d+\D){{4}}).{{16,}}", re.IGNORECASE
 )
-_PIECE = re.compile(r"\d+|[A-Z]+(?![^\W\dA-Z])|[^\W\d][^\W\dA-Z]*")
+#: A number, or a word that ends at a capital or before the second half of `lungmask`.
+_PIECE = re.compile(
+    r"\d+|[A-Z]+(?![^\W\dA-Z])"
+    r"|[^\W\d][a-z]{2,}?(?=(?:mask|label|annot|annotation|seg|image)s?(?![a-z]))"
+    r"|[^\W\d][^\W\dA-Z]*"
+)
 
 
 def normal(text: str) -> str:
@@ -74,6 +82,11 @@ def words(*names: str) -> frozenset[str]:
 def is_sequence(word: str) -> bool:
     """Whether it names a modality or an MRI sequence."""
     return bool(_IS_SEQUENCE.fullmatch(word))
+
+
+def is_view(name: str) -> bool:
+    """Whether it tells the images of one patient apart: by side, plane, visit or sequence."""
+    return any(word in VIEW or is_sequence(word) for word in words(name))
 
 
 def modality_named(word: str) -> str:
