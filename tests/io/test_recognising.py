@@ -16,21 +16,9 @@ from scanfit.io.layouts import find
 from scanfit.io.layouts.choices import Ambiguous
 from scanfit.io.layouts.masklike import looks_like_mask
 from scanfit.io.layouts.pairing import pair
+from scanfit.io.layouts.words import word_set
 
-NAMES = [
-    "ash",
-    "beech",
-    "cedar",
-    "elm",
-    "fir",
-    "hazel",
-    "larch",
-    "maple",
-    "oak",
-    "pine",
-    "yew",
-    "box",
-]
+NAMES = sorted(word_set("ash beech cedar elm fir hazel larch maple oak pine yew box"))
 COUNT = len(NAMES)
 
 
@@ -53,6 +41,7 @@ def lay_out(root, images, masks="", numbers=range(1, COUNT + 1)):
         fields = {"n": n, "name": NAMES[n % COUNT], "half": n % 2 + 1, "pair": (n + 1) // 2}
         fields |= {"hash": f"{n * 0x9E3779B97F4A7C15F39CC060 % 2**96:024x}"}
         fields |= {"kind": ("normal", "tumour")[n % 2], "split": ("test", "train", "train")[n % 3]}
+        fields |= {"side": ("train", "test")[n % 2]}
         paths = [[root / each.format(**fields) for each in s.split()] for s in (images, masks)]
         for at, path in enumerate(paths[0]):
             write(path, 10 * n + at)
@@ -108,6 +97,8 @@ def options_in(error, word):
         ("sub-{n:02}/anat/sub-{n:02}_T1w.nii", "derivatives/sub-{n:02}/sub-{n:02}_desc-1_dseg.nii"),
         ("2019-Task1_Input/ISIC_{n:07}.jpg", "2019-Task1_Truth/ISIC_{n:07}_segmentation.png"),
         ("Site{half}/img{pair}.png", "Site{half}/ann{pair}.png"),
+        ("{side}/{pair}.png", "{side}annot/{pair}.png"),
+        ("CT/{pair}/i{half}.png", "CT/{pair}/Ground/liver_{half}.png"),
     ],
 )
 def test_images_are_paired_with_their_own_masks(tmp_path, images, masks):
@@ -169,14 +160,34 @@ def test_two_raters_stop_and_each_can_be_chosen(tmp_path):
     assert len(unused(manifest)) == COUNT
 
 
-def test_an_overlay_is_never_a_channel(tmp_path):
-    lay_out(tmp_path, "{n}.png {n}_overlay.png", "{n}_mask.png")
+@pytest.mark.parametrize("stem", ["{n}", "{name}"])
+def test_an_overlay_is_never_a_channel(tmp_path, stem):
+    cases = lay_out(tmp_path, f"{stem}.png", f"{stem}_mask.png")
+    lay_out(tmp_path, f"{stem}_overlay.png")
     with pytest.raises(Ambiguous) as error:
         find([tmp_path])
     manifest = find([tmp_path], **options_in(error, "plain"))
-    assert [case.image.name for case in manifest.cases] == [
-        str(tmp_path / f"{n}.png") for n in range(1, COUNT + 1)
-    ]
+    assert files_of(manifest) == set(cases)
+
+
+def test_a_reading_that_no_option_chooses_points_to_a_table():
+    error = Ambiguous("Two kinds.", {"one": ["--masks", "a/*"], "other": []})
+    assert list(error.readings) == ["one"]
+    assert "For other, give a table" in str(error)
+
+
+def test_splits_are_known_in_other_languages(tmp_path):
+    lay_out(tmp_path, "entrenamiento/{kind}/{n}.png Prüfung/{kind}/{n}.png")
+    assert {case.split for case in find([tmp_path]).cases} == {"train", "test"}
+
+
+def test_columns_of_masks_are_told_by_what_their_files_hold(tmp_path):
+    cases = lay_out(tmp_path, "a/{hash}.png", "b/{n}.png c/{name}.png")
+    rows = [",".join(sorted(images | masks, reverse=True)) for images, masks in cases]
+    (tmp_path / "t.csv").write_text("\n".join(["disc,cup,Bild", *rows]))
+    for data in (tmp_path, tmp_path / "t.csv"):
+        assert files_of(manifest := find([data])) == set(cases)
+        assert [a.structure for a in manifest.cases[0].annotations] == ["disc", "cup"]
 
 
 def test_modalities_with_masks_of_their_own_stop_and_each_can_be_chosen(tmp_path):
@@ -230,6 +241,13 @@ def test_class_folders_with_masks_stop_and_offer_both_tasks(tmp_path, images, ma
         ("{kind}/{pair}/ct.nii", COUNT),
         ("{kind}/C{n:03}/t1.nii {kind}/C{n:03}/t2.nii", COUNT),
         ("1020{pair}/{kind}/{n}.png", COUNT // 2),
+        ("original/{kind}/{n}.png more/{kind}/{n}.png", 0),
+        ("axial/{kind}/{n}.png coronal/{kind}/{n}.png", 0),
+        ("2019/{kind}/{n}.png 2020/{kind}/{n}.png", 0),
+        ("labelled/{kind}/{n}.png unlabelled/{n}.png", 0),
+        ("VA/{kind}/{n}.png NYU/{kind}/{n}.png", 0),
+        ("{kind}/C{n:03}/arterial.nii {kind}/C{n:03}/venous.nii", COUNT),
+        ("hand/patient{pair}/study1_{kind}/1.png hip/patient{pair}/study2_{kind}/1.png", 6),
     ],
 )
 def test_only_the_classes_are_taken_for_classes(tmp_path, images, patients):

@@ -170,3 +170,82 @@ def test_a_table_for_each_split_and_one_of_patients_are_read_together(tmp_path):
     made.table(tmp_path, ["im/0.png,1", "im/1.png,1"], name="second opinion.csv")
     with pytest.raises(ScanfitError, match=r"(?s)different labels.*second opinion"):
         find([tmp_path])
+
+
+def pictures(root, names):
+    for number, name in enumerate(names):
+        made.save(root / name, made.picture(number))
+
+
+def labels_by_path(root, data=None, **options):
+    found = find([data or root], **options).cases
+    return {case.image.name.removeprefix(f"{root}/"): "|".join(case.labels) for case in found}
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"train.csv": "id,label\n1,a\n2,b", "test.csv": "id,label\n1,b\n2,a"},
+        {"train/t.csv": "id,label\n1,a\n2,b", "test/t.csv": "id,label\n1,b\n2,a"},
+        {"t.csv": "id,label,set\n1,a,Training\n2,b,Training\n1,b,test\n2,a,test"},
+        {"train.txt": "train/1.png a\ntrain/2.png b", "test.txt": "test/1.png b\ntest/2.png a"},
+    ],
+)
+def test_numbers_that_start_anew_in_each_split_keep_their_own_labels(tmp_path, tables):
+    right = {"train/1.png": "a", "train/2.png": "b", "test/1.png": "b", "test/2.png": "a"}
+    pictures(tmp_path, right)
+    for name, text in tables.items():
+        (tmp_path / name).write_text(text)
+    assert labels_by_path(tmp_path) == right
+
+
+def test_a_name_in_two_splits_stops_where_nothing_tells_which_is_meant(tmp_path):
+    pictures(tmp_path, ["train/1.png", "train/2.png", "test/1.png"])
+    (tmp_path / "labels.csv").write_text("id,label\n1,a\n2,b")
+    with pytest.raises(ScanfitError, match=r"Several files.*row 2"):
+        find([tmp_path])
+
+
+def test_a_table_of_ids_needs_no_header(tmp_path):
+    pictures(tmp_path, [f"{plane}/00{n}.png" for plane in ("axial", "coronal") for n in range(4)])
+    (tmp_path / "tears.csv").write_text("\n".join(f"00{n},{n % 2}" for n in range(4)))
+    assert list(labels_by_path(tmp_path).values()) == list("01010101")
+
+
+def test_a_column_for_each_side_gives_two_images_of_one_patient(tmp_path):
+    pictures(tmp_path, [f"{n}.png" for n in range(8)])
+    rows = [f"{n}.png,{n + 4}.png,{'ab'[n % 2]},{'ab'[n // 2]}" for n in range(4)]
+    (file := tmp_path / "t.csv").write_text("\n".join(["left,right,dx,right grade", *rows]))
+    found = cases(file, label="dx")
+    assert [labels for _, labels, _ in found] == [(label,) for label in "aabbaabb"]
+    assert len({patient for *_, patient in found}) == 4
+    right = labels_by_path(tmp_path, file, label="right grade")
+    assert right == {"4.png": "a", "5.png": "a", "6.png": "b", "7.png": "b"}
+
+
+@pytest.mark.parametrize("cell", ["1?", "#VALUE!", "maybe"])
+def test_a_mistyped_cell_never_drops_its_finding(tmp_path, cell):
+    rows = [f"{n}.png,{n % 2},{n // 2 % 2},{n // 4}" for n in range(8)]
+    file = made.table(tmp_path, [*rows, f"x.png,NA,\u22121,{cell}"], "image,mass,edema,cyst")
+    with pytest.raises(ScanfitError, match=r"row 10 \(`cyst`"):
+        find([file])
+
+
+def test_columns_of_0_and_1_are_not_the_findings_unasked_beside_one_of_names(tmp_path):
+    rows = [f"{n}.png,{'abc'[n % 3]},{n % 2},{n // 4},1" for n in range(8)]
+    with pytest.raises(ScanfitError, match=r"(?s)--label kind.*--label smoker,diabetic") as error:
+        find([made.table(tmp_path, rows, "image,kind,smoker,diabetic,alive")])
+    assert "--label alive" not in str(error.value)
+
+
+def test_a_list_of_metadata_gives_patients_and_no_label(tmp_path):
+    rows = [f"{n}.png,P{n // 2},{('chest', 'thorax')[n % 2]},{n % 3}" for n in range(8)]
+    file = made.table(tmp_path, rows, "file,Patienten-ID,Study Description,subset id")
+    found = scanfit.check(file)
+    assert (found.task, found.patients) == ("none", 4)
+
+
+def test_a_column_that_repeats_the_class_folders_needs_no_choice(tmp_path):
+    rows = [f"{kind}/{n}.png,{kind.upper()}" for n in range(3) for kind in ("cyst", "stone")]
+    made.table(tmp_path, rows, "file,kind")
+    assert class_target(find([tmp_path])).classes == ("cyst", "stone")

@@ -79,7 +79,7 @@ class Manifest:
 @lru_cache(maxsize=4096)
 def split_named(name: str) -> str:
     """`train`, `val` or `test` for any usual spelling, else nothing."""
-    word = re.sub(r"[ _-]", "", normalize("NFC", name.strip().lower()))
+    word = re.sub(r"[ _-]", "", label_key(name))
     return _SPLITS.get(re.sub(r"(set|data|daten|images)$", "", word), "")
 
 
@@ -96,5 +96,6 @@ def label_key(label: str) -> str:
     """One key for `Normal`, `normal ` and `normal.`, for `1` and `1.0`, for `a_b` and `a b`, and
     for an accent however it is stored."""
     text = re.sub(r"[\0\u200b-\u200d\ufeff]", " ", normalize("NFKC", label).casefold())
+    text = text.replace("\u2212", "-")
     text = re.sub(r"(?<=[^\W\d])[_-](?=[^\W\d])", " ", " ".join(text.split()))
     return re.sub(r"^(-?\d+)[.,]0*$", r"\1", text.rstrip(".,;:! ") or text)

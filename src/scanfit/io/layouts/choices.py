@@ -40,7 +40,7 @@ class Ambiguous(ScanfitError):
         self.readings = {reading: words for reading, words in readings.items() if words}
         lines = [f"{reading}:  {pasted(words)}" for reading, words in self.readings.items()]
         if others := [reading for reading, words in readings.items() if not words]:
-            lines.append(f"for {', '.join(others[:4])}, list the files in a table, and give that")
+            lines.append(f"For {', '.join(others[:4])}, give a table of those files as DATA.")
         super().__init__(f"{doubt} {advice} one of these:{listed(lines, 20)}")
 
 

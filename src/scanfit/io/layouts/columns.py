@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from scanfit.errors import ScanfitError
 from scanfit.io.layouts.choices import Ambiguous, Choices
-from scanfit.io.layouts.lookup import Lookup, Naming
+from scanfit.io.layouts.lookup import ENOUGH, Lookup, Naming
+from scanfit.io.layouts.masklike import are_masks
 from scanfit.io.layouts.sheets import IMAGE_TITLES, Sheet, title_key
 from scanfit.io.layouts.words import GROUP, MASK, VIEW, is_sequence, word_set, words
-from scanfit.io.manifest import label_key
+from scanfit.io.manifest import label_key, split_named
 from scanfit.io.writers import split_suffix
 
 #: Patterns of each role's header, best first, without case, spaces or punctuation.
@@ -40,7 +41,12 @@ _DIAGNOSES = word_set(
     "dx diagnosis diagnostic label class category grade level stage disease pathology outcome "
     "result condition target group"
 )
-YES, NO, UNSURE = {"1", "true", "yes"}, {"0", "false", "no"}, {"-1"}
+YES, NO = word_set("1 true yes y ja wahr oui"), word_set("0 false no n nein falsch non")
+UNSURE = word_set("-1 na n/a nan")
+_FLAGS = YES | NO | UNSURE
+#: A column may match this share of the files by chance.
+_BY_CHANCE = 0.3
+#: A column with more different values than a model has classes is no label.
 _MOST_LEVELS = 200
 #: A table with more columns of unknown meaning is a list of measurements or of metadata.
 _MOST_UNKNOWN = 2
@@ -81,7 +87,10 @@ def read_columns(sheet: Sheet, lookup: Lookup, choices: Choices) -> Columns | No
         return None
     for role, spellings in _ROLES.items():
         index = _titled(sheet, spellings)
-        if index is not None and index not in columns.masks and any(sheet.column(index)):
+        if index is None or index in columns.masks:
+            continue
+        may_be_other = sheet.keys[index] in ("set", "subset")
+        if any(map(split_named if may_be_other else str, sheet.column(index))):
             columns.roles[role] = index
     if choices.patient and title_key(choices.patient) in sheet.keys:
         columns.roles["patient"] = sheet.keys.index(title_key(choices.patient))
@@ -131,38 +140,47 @@ def _positions(sheet: Sheet, titles: str | None) -> list[int]:
 
 
 def _file_columns(sheet: Sheet, lookup: Lookup) -> Columns | None:
-    """The column whose values name files is the image. Further ones are masks or channels."""
+    """The column whose values name files is the image. Others are masks, channels or views."""
     titled = _titled(sheet, IMAGE_TITLES)
-    namings: dict[int, Naming] = {}
-    for index in sorted(range(len(sheet.header)), key=lambda index: index != titled):
-        cells, own = list(filter(None, sheet.column(index))), words(sheet.header[index])
-        is_id = index == titled or bool(own & _IDS) or sheet.keys[index].endswith("id")
-        is_number = all(cell.replace(".", "").isdigit() for cell in cells)
-        may_be_more = own & (MASK_TITLES | VIEW) or any(map(is_sequence, own))
-        if titled in namings and namings[titled].share > 0.9 and not may_be_more:
-            continue
-        if is_id or (not is_number and 2 * len(set(cells)) > len(cells)):
-            naming = lookup.naming(cells, sheet, is_id=is_id)
-            if index == titled or naming.share > 0.3:
-                namings[index] = naming
-    masks = {
-        index: naming
-        for index, naming in namings.items()
-        if words(sheet.header[index]) & MASK_TITLES and not naming.several and index != titled
-    }
+    namings = _namings(sheet, lookup, titled)
+    single = [index for index, naming in namings.items() if not naming.several]
+
+    def is_mask(index: int) -> bool:
+        files = (entry for cell in sheet.column(index) for entry in namings[index].find(cell))
+        return bool(words(sheet.header[index]) & MASK_TITLES) or (
+            len(single) > 1 and are_masks(files)
+        )
+
+    masks = {index: namings[index] for index in single if index != titled and is_mask(index)}
     rest = [index for index in namings if index not in masks]
-    channels = [index for index in rest if any(map(is_sequence, words(sheet.header[index])))]
-    best = max(
-        rest, key=lambda i: (namings[i].distinct, i == titled, not namings[i].several), default=None
-    )
+    best = max(rest, key=lambda i: (namings[i].distinct, i == titled, i in single), default=None)
     if best is None or not (namings[best].share or best == titled):
         return None
+    channels = [index for index in rest if any(map(is_sequence, words(sheet.header[index])))]
     if len(channels) > 1:
         return Columns({index: namings[index] for index in channels}, masks)
-    views = [i for i in rest if words(sheet.header[i]) & VIEW and not namings[i].several]
+    views = [index for index in rest if index in single and words(sheet.header[index]) & VIEW]
     if len(views) > 1 and best in views:
         return Columns({index: namings[index] for index in views}, masks, views=True)
     return Columns({best: namings[best]}, masks)
+
+
+def _namings(sheet: Sheet, lookup: Lookup, titled: int | None) -> dict[int, Naming]:
+    """The columns that name files. Beside a good `titled` one, no further ids are looked for."""
+    namings: dict[int, Naming] = {}
+    for index in sorted(range(len(sheet.header)), key=lambda index: index != titled):
+        cells, own = list(filter(None, sheet.column(index))), words(sheet.header[index])
+        may_be_more = own & (MASK_TITLES | VIEW) or any(map(is_sequence, own))
+        is_settled = titled in namings and namings[titled].share > ENOUGH
+        if is_settled and not may_be_more and not sheet.has_files(index):
+            continue
+        is_id = index == titled or bool(own & _IDS) or sheet.keys[index].endswith("id")
+        is_number = all(map(_is_number, cells))
+        if is_id or (not is_number and 2 * len(set(cells)) > len(cells)):
+            naming = lookup.naming(cells, sheet, is_id=is_id)
+            if index == titled or naming.share > _BY_CHANCE:
+                namings[index] = naming
+    return namings
 
 
 def _guess_labels(sheet: Sheet, columns: Columns) -> None:
@@ -173,7 +191,7 @@ def _guess_labels(sheet: Sheet, columns: Columns) -> None:
         about = own & _ABOUT and not own & _DIAGNOSES
         if index in columns.taken or not title or about or title_key(title) == "nofinding":
             continue
-        is_flag = bool(levels - {""}) and levels <= YES | NO | UNSURE | {""}
+        is_flag = _is_flag(sheet.column(index))
         if not is_flag and not 1 < len(levels) <= min(_MOST_LEVELS, max(2, len(sheet.rows) / 2)):
             unknown.append(index)
             continue
@@ -188,6 +206,18 @@ def _guess_labels(sheet: Sheet, columns: Columns) -> None:
     columns.plain = len(unknown) <= _MOST_UNKNOWN
     if len(flags) > 1 and not rivals:
         columns.findings, columns.candidates = flags, []
+
+
+def _is_flag(cells: list[str]) -> bool:
+    """Whether it holds 0 and 1. A few mistyped cells are named later, but a 2 makes it grades."""
+    keys = list(filter(None, map(label_key, cells)))
+    odd = [key for key in keys if key not in _FLAGS]
+    is_typing = len(odd) <= max(1, len(keys) / 20) or not any(key.isalpha() for key in odd)
+    return len(odd) < len(keys) / 2 and is_typing and not any(map(_is_number, odd))
+
+
+def _is_number(cell: str) -> bool:
+    return cell.replace(".", "").isdigit()
 
 
 def settle_label(sheet: Sheet, columns: Columns) -> None:
@@ -206,8 +236,9 @@ def ask_for_label(
     for index in offered:
         levels = sorted(set(map(label_key, sheet.column(index))) - {""})
         shown = ", ".join(levels[:4]) + ", ..." * (len(levels) > 4)
-        found[f"learn `{sheet.header[index]}` ({shown})"] = ["--label", sheet.header[index]]
-        flags += [sheet.header[index]] * (set(levels) <= YES | NO | UNSURE)
+        if len(levels) > 1:
+            found[f"learn `{sheet.header[index]}` ({shown})"] = ["--label", sheet.header[index]]
+        flags += [sheet.header[index]] * _is_flag(sheet.column(index))
     if len(flags) > 1:
         found["learn the columns of 0 and 1 together"] = ["--label", ",".join(flags)]
     return Ambiguous(doubt, found | other)

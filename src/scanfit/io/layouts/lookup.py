@@ -14,11 +14,14 @@ from scanfit.io.layouts.inventory import is_image, take_inventory
 from scanfit.io.layouts.places import splits_in
 from scanfit.io.layouts.sheets import Sheet
 from scanfit.io.layouts.words import normal, tokens
+from scanfit.io.manifest import label_key, split_named
 from scanfit.io.scan import Source
 from scanfit.io.writers import split_suffix
 
 #: This many cells are enough to tell how a column names its files.
 _SAMPLE = 300
+#: A way that finds this share of the cells is the right one, and the others are missing files.
+ENOUGH = 0.9
 _BOUNDARY = re.compile(r"[\W_]+|(?<=\d)(?=[^\W\d])")
 
 
@@ -33,6 +36,22 @@ class Naming:
     share: float = 0.0
     distinct: int = 0
     several: bool = False
+    _by_folder: dict[str, dict[str, list[Entry]]] = field(default_factory=dict)
+
+    def in_folders(self, cell: str, row: list[str]) -> list[Entry]:
+        """Of a cell's files, those in the folders of its row's class, patient, site or split."""
+        if cell not in self._by_folder:
+            self._by_folder[cell] = defaultdict(list)
+            for entry in self.find(cell):
+                for key in _folder_keys(entry.folders):
+                    self._by_folder[cell][key].append(entry)
+        said = _folder_keys(row) & self._by_folder[cell].keys()
+        fewest = min((self._by_folder[cell][key] for key in said), key=len, default=[])
+        return [e for e in fewest if said <= _folder_keys(e.folders)] or self.find(cell)
+
+
+def _folder_keys(names: Iterable[str]) -> set[str]:
+    return {split_named(name) or label_key(name) for name in names}
 
 
 def _endings(parts: Iterable[str]) -> Iterator[str]:
@@ -90,9 +109,9 @@ class Lookup:
         for find, several in self._ways(cells, sheet, is_id):
             found = [c for c in sample if (own := find(c)) and (several or len(own) == 1)]
             share = len(found) / max(len(sample), 1)
-            if share > best.share + 0.1 * bool(best.share):
+            if share > (best.share + 1 - ENOUGH if best.share else 0):
                 best = Naming(find, share, len(set(found)), several)
-            if share > 0.9:
+            if share > ENOUGH:
                 break
         return best
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,16 @@ from scanfit.io.layouts.words import MASK, SURELY_MASK
 from scanfit.io.readers import read_scan
 from scanfit.parallel import spread
 
-_FEW_VALUES, _MOST_VOXELS = 8, 1 << 20
+#: No photograph or scan has as few values.
+_FEW_VALUES = 8
+#: A sample of this size is enough to judge a file, and quick to sort.
+_MOST_VOXELS = 1 << 20
+#: A label map has fewer values, or else a ground that fills this share of it.
+_MOST_LABELS, _GROUND = 64, 0.4
+#: In a label map, at least this share of the marked pixels equal their neighbours.
+_FLAT = 0.6
+#: Between these shares of the way from the ground to the strongest value lies a soft edge.
+_FAINT, _FULL = 0.1, 0.85
 
 
 @dataclass(frozen=True)
@@ -54,12 +64,15 @@ def _masks_among(entries: list[Entry]) -> list[Entry]:
     verdicts |= {entry: _is_mask(entry) for entry in larger if entry not in verdicts}
     if False not in verdicts.values():
         return entries if True in verdicts.values() or entries[0].words & MASK else []
-    if True not in verdicts.values():  # the smallest are blank or damaged
-        told = (verdict for verdict in map(_is_mask, by_size) if verdict is not None)
-        if not next(told, False):
-            return []
+    if True not in verdicts.values() and not are_masks(by_size):  # the smallest are blank
+        return []
     each = spread(_is_mask, entries, lambda _: 1)
     return [entry for entry, verdict in zip(entries, each, strict=True) if verdict is not False]
+
+
+def are_masks(entries: Iterable[Entry]) -> bool:
+    """By the first that is neither blank nor damaged."""
+    return next((verdict for verdict in map(_is_mask, entries) if verdict is not None), False)
 
 
 def _is_mask(entry: Entry) -> bool | None:
@@ -86,8 +99,8 @@ def looks_like_mask(pixels: np.ndarray) -> bool | None:
     ground = levels[counts.argmax()]
     marked = values != ground
     same = (values[1:] == values[:-1])[:, 1:] & (values[:, 1:] == values[:, :-1])[1:]
-    if same[marked[1:, 1:]].mean() > 0.6:
-        return bool(len(levels) < 64 or counts.max() > 0.4 * values.size)
+    if same[marked[1:, 1:]].mean() > _FLAT:
+        return bool(len(levels) < _MOST_LABELS or counts.max() > _GROUND * values.size)
     distance = np.abs(values - ground) / np.abs(levels - ground).max()
-    full, between = (distance > 0.85).sum(), ((distance > 0.1) & (distance <= 0.85)).sum()
-    return bool(counts.max() > 0.5 * (distance <= 0.1).sum() and 2 * full > between)
+    faint, full = (distance <= _FAINT).sum(), (distance > _FULL).sum()
+    return bool(2 * counts.max() > faint and 2 * full > distance.size - faint - full)

@@ -21,6 +21,7 @@ from scanfit.io.readers import read_image
 
 #: Masks of one image that overlap this much (Dice) are two opinions, and not two structures.
 _SAME_STRUCTURE = 0.75
+#: Opinions are few, so they show among the first masks; a set may have a hundred structures.
 _MASKS_TO_COMPARE = 6
 
 
@@ -41,14 +42,13 @@ def _annotations(
     names = structure_names(scans)
     if max(len(masks) for _, masks in scans) > 1 and len(choices.masks) < 2 and choices.labelled:
         _require_one_opinion(scans, names, links)
-    distinct = len(set(names.values())) > 1 and (
-        any(len({names[mask] for mask in masks}) > 1 for _, masks in scans)
-        or all(name == mask.stem for mask, name in names.items())
-    )
+    side_by_side = any(len({names[mask] for mask in masks}) > 1 for _, masks in scans)
+    whole_names = all(name == mask.stem for mask, name in names.items())
+    are_structures = side_by_side or (whole_names and len(set(names.values())) > 1)
 
     def annotation(mask: Entry) -> Annotation:
         own = mask.annotation or Annotation(mask.source)
-        if not distinct or mask.annotation or mask.stem.lower().endswith(".seg"):
+        if not are_structures or mask.annotation or mask.stem.lower().endswith(".seg"):
             return own
         return replace(own, structure=plain(names[mask]) or names[mask] or "mask")
 
@@ -58,13 +58,15 @@ def _annotations(
 def _require_one_opinion(
     scans: list[tuple[Entry, list[Entry]]], names: dict[Entry, str], links: Links
 ) -> None:
+    """Masks may be opinions if they differ in format, lack a structure's name, or mark the same."""
+    formats = {mask.annotation and mask.annotation.format for mask in names}
+
     def kind(mask: Entry) -> str:
         if mask.annotation and len(formats) > 1:
             return mask.annotation.format
         rated = mask.words & RATER or not mask.annotation
         return (names[mask] or "mask") if rated else ""
 
-    formats = {mask.annotation and mask.annotation.format for mask in names}
     image, masks = max(scans, key=lambda scan: len(set(map(kind, scan[1]))))
     if len(sample := {kind(mask): mask for mask in masks}) < 2:
         return

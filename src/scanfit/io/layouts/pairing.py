@@ -15,7 +15,10 @@ from scanfit.io.layouts.words import is_sequence, tokens, words
 Parts = tuple[str, ...]
 Numbers = dict[Hashable, str]
 
-_MOST_CHANNELS, _MOST_NUMBERS = 16, 4
+#: More images than this with one mask share a number by chance.
+_MOST_CHANNELS = 16
+#: These are enough to tell any case: site, patient, visit and slice.
+_MOST_NUMBERS = 4
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,8 @@ def pair(images: Sequence[Parts], masks: Sequence[Parts]) -> list[Group]:
                 [(each & used, key) for each, key in zip(side, keys, strict=True)]
                 for side, keys in zip(sides, numbers, strict=True)
             ]
-            best = max(
-                best,
-                _without_strangers(
-                    _grouped(keys[0], keys[1], may_be_one_case=not attempt and used == telling),
-                    *own,
-                ),
-                key=_merit,
-            )
+            groups = _grouped(keys[0], keys[1], may_be_one_case=not attempt and used == telling)
+            best = max(best, _without_strangers(groups, *own), key=_merit)
             if _merit(best) == (min(len(images), len(masks)), len(masks)):
                 return best
     return best

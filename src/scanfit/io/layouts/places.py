@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from scanfit.io.layouts.entry import Entry
-from scanfit.io.layouts.words import CONTAINER, GROUP, MASK, PART, tokens, word_set, words
+from scanfit.io.layouts.words import (
+    CONTAINER,
+    GROUP,
+    MASK,
+    PART,
+    UNLABELLED,
+    tokens,
+    word_set,
+    words,
+)
 from scanfit.io.manifest import split_named
 
 #: These name a split even beside other words, as in `stage1_train`.
@@ -16,7 +25,8 @@ _Folders = tuple[str, ...]
 
 @dataclass(slots=True)
 class Place:
-    """What one image's folders say. `beside` means that one of them stands among split folders.
+    """What one image's folders say. `beside` means that one of them stands among split
+    folders, or says that it has no labels.
 
     `rest` are the folders whose names alone don't tell what they stand for.
     """
@@ -37,6 +47,9 @@ def places_of(entries: Sequence[Entry]) -> list[Place]:
             children[folders[:depth]].add(name)
     splits = {above: _splits_among(names, above, leaves) for above, names in children.items()}
     known = {folders: _place(folders, splits) for folders in leaves}
+    unlabelled = [place for place in known.values() if words(*place.rest) & UNLABELLED]
+    for place in unlabelled if len(unlabelled) < len(known) else ():
+        place.beside = True
     return [replace(place, rest=[*place.rest]) for place in (known[e.folders] for e in entries)]
 
 

@@ -16,7 +16,7 @@ from scanfit.io.layouts.masks import add_masks
 from scanfit.io.layouts.places import Place
 from scanfit.io.layouts.scans import join_channels, require_one_kind
 from scanfit.io.layouts.sheets import Sheet
-from scanfit.io.layouts.tables import Tables, names_masks, read_sheets
+from scanfit.io.layouts.tables import Tables, may_name_masks, read_sheets
 from scanfit.io.layouts.task import Answers, Offer
 from scanfit.io.layouts.words import words
 from scanfit.io.manifest import Case, Manifest
@@ -33,17 +33,22 @@ _UNLISTED = "images that no row of the table names"
 def recognise(root: Path, choices: Choices, only: Sheet | None = None) -> Manifest:
     """With `only`, that table says which of the folder's images count."""
     inventory = take_inventory(root)
-    if only or not (manifest := from_known(inventory, choices)):
-        sheets = [only] if only else read_sheets(inventory)
-        descriptions, polygons = read_documents(inventory)
-        if not any("_000" in glob for glob in choices.images):
-            described = max((len(each.modalities) for each in descriptions.values()), default=0)
-            inventory.images = by_number(inventory.images, described)
-        manifest = _paired_by_table(inventory, sheets, descriptions, choices) or _by_evidence(
-            inventory, sheets, descriptions, polygons, choices, only is not None
-        )
+    manifest = None if only else from_known(inventory, choices)
+    manifest = manifest or _from_contents(inventory, choices, only)
     manifest.findings += inventory.findings()
     return manifest
+
+
+def _from_contents(inventory: Inventory, choices: Choices, only: Sheet | None) -> Manifest:
+    sheets = [only] if only else read_sheets(inventory)
+    descriptions, polygons = read_documents(inventory)
+    if not any("_000" in glob for glob in choices.images):  # else the patterns name the channels
+        described = max((len(each.modalities) for each in descriptions.values()), default=0)
+        inventory.images = by_number(inventory.images, described)
+    manifest = _paired_by_table(inventory, sheets, descriptions, choices) or _by_evidence(
+        inventory, sheets, descriptions, polygons, choices, listed_only=only is not None
+    )
+    return manifest if choices.labelled else _unlabelled(manifest)
 
 
 def _paired_by_table(
@@ -51,7 +56,7 @@ def _paired_by_table(
 ) -> Manifest | None:
     """A table that names each image's masks knows more than their paths do."""
     overruled = choices.images or choices.masks or choices.task == "classify"
-    if overruled or not any(map(names_masks, sheets)):
+    if overruled or not any(map(may_name_masks, sheets)):
         return None
     tables = Tables.naming(inventory.images + inventory.annotations, sheets, choices)
     if not any(columns.masks for _, columns in tables.each):
@@ -63,7 +68,7 @@ def _paired_by_table(
     rest = (entry for entry in tables.images if Path(entry.source.files[0]) not in named)
     inventory.leave_out(_UNLISTED, rest)
     describe(manifest, entries, descriptions)
-    return manifest if choices.labelled else _unlabelled(manifest)
+    return manifest
 
 
 def from_tables(tables: Tables, choices: Choices) -> tuple[Manifest, list[Entry]]:
@@ -85,8 +90,10 @@ def _by_evidence(
     descriptions: Descriptions,
     polygons: dict[Entry, Entry | None],
     choices: Choices,
+    *,
     listed_only: bool,
 ) -> Manifest:
+    """Masks are linked, tables matched and channels joined. Then the task picks the cases."""
     links = link(inventory, polygons, choices)
     tables = Tables.naming(links.images, sheets, choices)
     tables.name_unused(sheets, inventory)
@@ -96,7 +103,8 @@ def _by_evidence(
             "column with paths from the table's folder, and a `label` or `mask` column."
         )
     images = links.images if links.groups else tables.images
-    apart = not (links.groups or tables.each or choices.images) and _classes_are_sequences(images)
+    only_folders = not (links.groups or tables.each or choices.images)
+    apart = only_folders and _classes_are_sequences(images)
     scans, names = join_channels(images, links.groups, inventory, choices, apart=apart)
     entries = [scan[0] for scan in scans]
     folders = read_folders(entries, has_masks=bool(links.groups))
@@ -123,7 +131,7 @@ def _by_evidence(
         require_one_kind({s[0]: case.labels for s, case in used if len(s) == 1}, inventory)
     manifest.cases, manifest.channels = [case for _, case in used], names
     manifest.no_labels = "" if answers else offer.why_none()
-    return manifest if choices.labelled else _unlabelled(manifest)
+    return manifest
 
 
 def _classes_are_sequences(images: list[Entry]) -> bool:
@@ -147,7 +155,7 @@ def _why_unused(
 ) -> str:
     """A second test folder, such as `auto_test`, must not be learnt from in any task."""
     if place.beside and ((answers == "folders" and choices.labelled) or "test" in scan[0].words):
-        return "images in folders that stand beside the split folders"
+        return "images in folders that stand beside the split or class folders"
     is_answered = case.annotations or case.labels is not None
     return _UNANSWERED[answers] if answers and choices.labelled and not is_answered else ""
 

@@ -18,6 +18,8 @@ from scanfit.io.scan import Source
 from scanfit.io.writers import split_suffix
 
 _EXAMPLES = 3
+#: More files of one name are those of different cases.
+_MOST_VIEWS = 8
 
 
 class _BadRow(Exception):
@@ -113,23 +115,21 @@ def _entries(columns: Columns, index: int, cells: list[str], role: str) -> list[
         raise _BadRow(f"The {role} is empty", "")
     if not (found := naming.find(cell)):
         raise _BadRow(f"The {role} does not exist (paths are relative to the table)", cell)
-    namesakes = len(found) > 1 and all(
-        tokens(e.stem) == tokens(split_suffix(cell)[0]) for e in found
-    )
-    if namesakes:
-        found = _in_named_folders(found, cells)
-    in_two_splits = namesakes and len({frozenset(splits_in(*e.folders)) for e in found}) > 1
-    if len(found) > 1 and (in_two_splits or not naming.several):
+    name = tokens(split_suffix(cell)[0])
+    are_namesakes = len(found) > 1 and name == tokens(found[0].stem) == tokens(found[-1].stem)
+    if are_namesakes:
+        found = naming.in_folders(cell, cells)
+    if len(found) > 1 and (not naming.several or (are_namesakes and not _are_views(found))):
         raise _BadRow(f"Several files or series have the {role}'s name (give its path)", cell)
     return found
 
 
-def _in_named_folders(found: list[Entry], cells: list[str]) -> list[Entry]:
-    """Of files with one name, those in the folders of the row's class, site or split."""
-    said = {split_named(cell) or label_key(cell) for cell in cells}
-    counts = [len(said & {split_named(f) or label_key(f) for f in e.folders}) for e in found]
-    most = max(counts)
-    return [entry for entry, count in zip(found, counts, strict=True) if count == most]
+def _are_views(namesakes: list[Entry]) -> bool:
+    """Files of one name may be the planes or the formats of one case, but not in two splits."""
+    return (
+        len(namesakes) <= _MOST_VIEWS
+        and len({min(splits_in(*e.folders), default="") for e in namesakes}) == 1
+    )
 
 
 def _structure(title: str) -> str:
@@ -188,7 +188,7 @@ def _describe_findings(table: Table) -> None:
     unknown = sum(len(case.unknown) for case in manifest.cases)
     texts = [f"{cells.count('')} empty cells among the findings count as absent."] * ("" in cells)
     texts += [
-        f"{unknown} findings are -1 (uncertain), or in a column that their site left empty. "
+        f"{unknown} findings are -1 (uncertain) or NA, or in a column that their site left empty. "
         "They are left out of the loss and the figures."
     ] * bool(unknown)
     manifest.findings += [Finding("uncertain labels", text) for text in texts]

@@ -37,6 +37,11 @@ class Sheet:
     def column(self, index: int) -> list[str]:
         return [row[index] for row in self.rows]
 
+    def has_files(self, index: int) -> bool:
+        """Whether the first cells of that column look like paths, and not like ids."""
+        cells = (row[index] for row in self.rows[:50])
+        return any(re.search(r"[/\\]", cell) or split_suffix(cell)[1] for cell in cells)
+
     @cached_property
     def split(self) -> str:
         """As in `train.csv` or `test_labels.xlsx`."""
@@ -112,10 +117,10 @@ def _read(path: Path) -> list[list[str]]:
 def _text(path: Path) -> str:
     from charset_normalizer import from_path
 
-    found = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if found is None:
+    found = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+    if not found:
         raise ValueError("its text is not in UTF-8, UTF-16 or Windows-1252")
-    return str(found)
+    return str(min(found, key=lambda text: text.encoding == "cp1252"))  # it fits almost any bytes
 
 
 def _evenness(rows: list[list[str]]) -> tuple[int, int]:

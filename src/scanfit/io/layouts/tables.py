@@ -12,7 +12,6 @@ from scanfit.io.layouts.rows import Table, read_rows
 from scanfit.io.layouts.sheets import Sheet, read_sheet
 from scanfit.io.layouts.words import words
 from scanfit.io.manifest import Case, Manifest, label_key
-from scanfit.io.writers import split_suffix
 from scanfit.progress import say
 
 #: With more, they are results or notes on single cases, and only those at the top are read.
@@ -30,12 +29,9 @@ def read_sheets(inventory: Inventory) -> list[Sheet]:
     return sheets
 
 
-def names_masks(sheet: Sheet) -> bool:
-    return any(
-        words(title) & MASK_TITLES
-        and any("/" in c or "\\" in c or split_suffix(c)[1] for c in cells[:50])
-        for title, cells in ((title, sheet.column(at)) for at, title in enumerate(sheet.header))
-    )
+def may_name_masks(sheet: Sheet) -> bool:
+    titles = [title for index, title in enumerate(sheet.header) if sheet.has_files(index)]
+    return len(titles) > 1 or bool(words(*titles) & MASK_TITLES)
 
 
 @dataclass

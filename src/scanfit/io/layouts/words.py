@@ -22,8 +22,9 @@ RATER = word_set("rater reader expert annotator observer grader radiologist doct
 CONTAINER = word_set(
     "image images img imgs picture pictures photo photos scan scans volume volumes slices frames "
     "data dataset set folder files input inputs raw original originals resized dicom dicoms dcm "
-    "nifti nii nrrd png jpg jpeg tif tiff anat"
+    "nifti nii nrrd png jpg jpeg tif tiff anat labeled labelled annotated"
 )
+UNLABELLED = word_set("unlabeled unlabelled unannotated unsorted predict pred inference")
 PART = word_set("part parts pt batch archive chunk shard subset disc disk zip upload")
 PATIENT = word_set("patient pat subject subj sub participant person case")
 #: With a number, these name something of which a folder holds several images.
