@@ -97,6 +97,7 @@ def options_in(error, word):
         ("sub-{n:02}/anat/sub-{n:02}_T1w.nii", "derivatives/sub-{n:02}/sub-{n:02}_desc-1_dseg.nii"),
         ("2019-Task1_Input/ISIC_{n:07}.jpg", "2019-Task1_Truth/ISIC_{n:07}_segmentation.png"),
         ("Site{half}/img{pair}.png", "Site{half}/ann{pair}.png"),
+        ("{side}ing_images/{pair}.png", "{side}_masks/{pair}.png"),
         ("{side}/{pair}.png", "{side}annot/{pair}.png"),
         ("CT/{pair}/i{half}.png", "CT/{pair}/Ground/liver_{half}.png"),
     ],
@@ -148,6 +149,18 @@ def test_masks_whose_names_tell_nothing_stop_and_are_never_a_class(tmp_path):
 def test_a_file_per_structure_gives_its_name(tmp_path, masks, names):
     lay_out(tmp_path, "s{n}/ct.nii", masks)
     assert set(scanfit.check(tmp_path).classes) == names
+
+
+def test_numbers_that_start_anew_in_unlike_folders_never_join_two_cases(tmp_path):
+    lay_out(tmp_path, "old/{n}.png", "first/{n}.png")
+    lay_out(tmp_path, "new/{n}.png", "second/{n}.png", numbers=range(1, 4))
+    with pytest.raises(ScanfitError, match="don't tell which image"):
+        find([tmp_path])
+
+
+def test_class_folders_beside_a_test_folder_are_learnt_from(tmp_path):
+    lay_out(tmp_path, "{kind}/{n}.png test/{kind}/{n}.png")
+    assert [case.split for case in find([tmp_path]).cases].count("") == COUNT
 
 
 def test_two_raters_stop_and_each_can_be_chosen(tmp_path):

@@ -41,6 +41,8 @@ def find(data: list[Data], **options: Any) -> Manifest:
     if not data:
         raise ScanfitError("No data was given. Name a folder, a table or an .npz file.")
     choices = Choices(**options)
+    if choices.task == "regress":
+        raise ScanfitError("scanfit can't learn a number yet. Give classes or masks.")
     parts = [_find_one(item, choices) for item in data]
     for item, site, part in zip(data, _site_names(data), parts, strict=True):
         if not part.cases:

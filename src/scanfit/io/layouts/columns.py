@@ -17,11 +17,11 @@ _ROLES = {
     "label": "label labels class target diagnosis findinglabels finding findings "
     "diagnose diagnóstico klasse classe clase etiqueta",
     "patient": "patient patientid subject subjectid participant participantid pid mrn "
-    "(id|anon)?(patient(en)?|paciente|paziente|pat|subject|subj|participant|proband|person)"
+    "(id|anon)?(patient(en)?|paciente|paziente|pat|subject|subj|participant|proband|person|donor)"
     "(id|no|nr|num|number|nummer|name|code|uid)? "
     "lesionid caseid studyid examid slideid videoid studyinstanceuid",
     "site": "site hospital centre center",
-    "split": "split set subset partition",
+    "split": "split partition",
 }
 MASK_TITLES = MASK | {"target"}
 _IDS = GROUP | {"image", "img", "file", "name", "no", "nr", "number", "uid"}
@@ -85,13 +85,7 @@ def read_columns(sheet: Sheet, lookup: Lookup, choices: Choices) -> Columns | No
     """None if no column names images."""
     if not sheet.rows or (columns := _file_columns(sheet, lookup)) is None:
         return None
-    for role, spellings in _ROLES.items():
-        index = _titled(sheet, spellings)
-        if index is None or index in columns.masks:
-            continue
-        may_be_other = sheet.keys[index] in ("set", "subset")
-        if any(map(split_named if may_be_other else str, sheet.column(index))):
-            columns.roles[role] = index
+    _find_roles(sheet, columns)
     if choices.patient and title_key(choices.patient) in sheet.keys:
         columns.roles["patient"] = sheet.keys.index(title_key(choices.patient))
         columns.patient_named = True
@@ -110,6 +104,21 @@ def read_columns(sheet: Sheet, lookup: Lookup, choices: Choices) -> Columns | No
     elif "label" not in columns.roles:
         _guess_labels(sheet, columns)
     return columns
+
+
+def _find_roles(sheet: Sheet, columns: Columns) -> None:
+    """By their titles. A column of splits is also known by its values."""
+    for role, spellings in _ROLES.items():
+        index = _titled(sheet, spellings)
+        if index is not None and index not in columns.masks and any(sheet.column(index)):
+            columns.roles[role] = index
+    for index in sorted(set(range(len(sheet.header))) - columns.taken):
+        levels, key = set(sheet.column(index)) - {""}, sheet.keys[index]
+        splits = list(map(split_named, levels))
+        if (len(splits) > 1 and all(splits)) or (key in ("set", "subset") and any(splits)):
+            columns.roles.setdefault("split", index)
+        elif key == "case" and len(levels) > 2:  # two values tell cases from controls
+            columns.roles.setdefault("patient", index)
 
 
 def _choose(sheet: Sheet, columns: Columns, chosen: list[int]) -> None:

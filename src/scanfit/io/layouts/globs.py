@@ -75,7 +75,7 @@ def _plain_globs(entries: Sequence[Entry]) -> list[str]:
 
 def _with_exceptions(chosen: Sequence[Entry], others: Sequence[Entry]) -> Iterator[str]:
     """The other files that a plain pattern takes in are left out by words that only they have."""
-    glob, exceptions = _plain_globs(chosen)[1], []
+    glob, exceptions = _plain_globs(chosen)[1], list[str]()
     ours = normal("\n".join(path for entry in chosen for path in entry.paths))
     rest = list(_matching(glob, others))
     while rest and len(exceptions) < _MOST_EXCEPTIONS:

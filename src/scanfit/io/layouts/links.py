@@ -1,7 +1,6 @@
 """A folder's masks and annotations: told from its images, and linked to them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from scanfit.errors import ScanfitError, listed
@@ -15,6 +14,8 @@ from scanfit.io.layouts.pairing import pair
 
 #: Where this share of the files looks like masks, they are no odd pictures among the images.
 _MASKS_FOR_SURE = 0.4
+#: Images, and the masks that they share.
+_Pair = tuple[list[Entry], list[Entry]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Cho
     rest = [entry for entry in inventory.images if entry not in said_masks]
     said_images = _all_matching("--images", choices.images[:1], rest)
     if said_images and said_masks:
-        images, masks, guessed = rest, [], set[Entry]()
+        images, masks, guessed = rest, list[Entry](), set[Entry]()
     else:
         images, masks, guessed = _separate(rest, choices)
     masks += [*inventory.annotations, *polygons]
@@ -56,6 +57,8 @@ def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Cho
         paired = _paired(said_images, {mask: said_masks[mask] for mask in loose})
     else:
         paired = _paired({e: e.parts for e in images}, {mask: mask.parts for mask in loose})
+    if choices.labelled and choices.task != "classify":
+        _require_untangled(inventory, paired)
     found: dict[Entry, list[Entry]] = defaultdict(list)
     groups = {}
     for members, own in [*(([image], [mask]) for mask, image in named.items()), *paired]:
@@ -72,13 +75,14 @@ def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Cho
     return Links(images, list(groups.values()), dict(found), every)
 
 
-def _paired(images: Matches, masks: Matches) -> Iterator[tuple[list[Entry], list[Entry]]]:
-    """Images with their masks. A picture beside a volume is its preview, and has none."""
-    all_images, all_masks = list(images), list(masks)
+def _paired(images: Matches, masks: Matches) -> list[_Pair]:
+    """A picture beside a volume is its preview, and has no mask."""
+    all_images, all_masks, found = list(images), list(masks), []
     for group in pair(list(images.values()), list(masks.values())):
         members = [all_images[at] for at in group.images]
         volumes = [image for image in members if not image.is_picture]
-        yield volumes or members, [all_masks[at] for at in group.masks]
+        found.append((volumes or members, [all_masks[at] for at in group.masks]))
+    return found
 
 
 def _all_matching(option: str, globs: tuple[str, ...], entries: list[Entry]) -> Matches:
@@ -102,12 +106,28 @@ def _is_flat(mask: Entry, polygons: dict[Entry, Entry | None]) -> bool:
     return mask in polygons or (mask.is_picture and "tif" not in mask.suffix.lower())
 
 
+def _require_untangled(inventory: Inventory, paired: list[_Pair]) -> None:
+    """Where numbers start anew in folders that share no word, two cases would become one."""
+    tangled = [
+        (images, masks)
+        for images, masks in paired
+        if len({e.folders for e in images}) == len({m.folders for m in masks}) == len(images) > 1
+    ]
+    single = sum(len(images) == len(masks) == 1 for images, masks in paired)
+    if tangled and single > 2:  # so it is not every case that has several channels and structures
+        raise _unpaired(inventory, [mask for _, masks in tangled for mask in masks])
+
+
 def _require_linked(inventory: Inventory, alone: list[Entry], linked: int, images: int) -> None:
     """A few masks without an image are only named. So are many, if most images have theirs."""
     if len(alone) > linked and 2 * linked < images and 10 * len(alone) > images:
-        raise ScanfitError(
-            f"{len(alone)} files in {inventory.root} look like masks, but their paths don't tell "
-            "which image each belongs to. Pair them with --images and --masks, or in a table with "
-            "`image` and `mask` columns. If they are images to classify, add --task classify:"
-            f"{listed((mask.source.name for mask in alone), 4)}"
-        )
+        raise _unpaired(inventory, alone)
+
+
+def _unpaired(inventory: Inventory, masks: list[Entry]) -> ScanfitError:
+    return ScanfitError(
+        f"{len(masks)} files in {inventory.root} look like masks, but their paths don't tell "
+        "which image each belongs to. Pair them with --images and --masks, or in a table with "
+        "`image` and `mask` columns. If they are images to classify, add --task classify:"
+        f"{listed((mask.source.name for mask in masks), 4)}"
+    )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from scanfit.io.layouts.words import is_sequence, tokens, words
+from scanfit.io.manifest import split_named
 
 #: The folders and the stem of a file, or what the wildcards of a pattern matched in its path.
 Parts = tuple[str, ...]
@@ -32,7 +33,7 @@ class Group:
 def pair(images: Sequence[Parts], masks: Sequence[Parts]) -> list[Group]:
     if not images or not masks:
         return []
-    sides = [[words(*parts) for parts in side] for side in (images, masks)]
+    sides = [list(map(_words, side)) for side in (images, masks)]
     shared = frozenset().union(*sides[0]) & frozenset().union(*sides[1])
     telling = shared - frozenset.intersection(*sides[0])
     # A mask that is named after the sequence it was drawn on holds for the others too.
@@ -50,6 +51,11 @@ def pair(images: Sequence[Parts], masks: Sequence[Parts]) -> list[Group]:
             if _merit(best) == (min(len(images), len(masks)), len(masks)):
                 return best
     return best
+
+
+def _words(parts: Parts) -> frozenset[str]:
+    """With one spelling for each split, as `training_images` may go with `train_masks`."""
+    return frozenset(split_named(word) or word for word in words(*parts))
 
 
 def _merit(groups: list[Group]) -> tuple[int, int]:

@@ -25,8 +25,8 @@ _Folders = tuple[str, ...]
 
 @dataclass(slots=True)
 class Place:
-    """What one image's folders say. `beside` means that one of them stands among split
-    folders, or says that it has no labels.
+    """What one image's folders say. `beside` means that one of them stands beside a
+    training folder, or says that it has no labels.
 
     `rest` are the folders whose names alone don't tell what they stand for.
     """
@@ -71,7 +71,7 @@ def _place(folders: _Folders, splits: dict[_Folders, dict[str, tuple[str, str]]]
         elif own & PART and (has_number or len(tokens(name)) == 2):
             continue
         elif telling or not own or (has_number and own & GROUP):
-            place.beside |= bool(among)
+            place.beside |= any(split == "train" for split, _ in among.values())
             place.rest.append(name)
     place.beside &= not place.split
     return place

@@ -1,5 +1,6 @@
 """From a table's rows to cases."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -70,6 +71,7 @@ def read_rows(sheet: Sheet, columns: Columns, *, strict: bool = True) -> Table:
     if columns.findings:
         _describe_findings(table)
     elif "label" in columns.roles:
+        _split_lists(table.manifest.cases)
         _describe_label(table)
     return table
 
@@ -192,6 +194,17 @@ def _describe_findings(table: Table) -> None:
         "They are left out of the loss and the figures."
     ] * bool(unknown)
     manifest.findings += [Finding("uncertain labels", text) for text in texts]
+
+
+def _split_lists(cases: list[Case]) -> None:
+    """`a;b` and `a, b` are two findings where `a` and `b` also stand alone."""
+    labels = {label for case in cases for label in case.labels or ()}
+    parts = {label: re.split(r"\s*[;,]\s*(?=\S)", label) for label in labels}
+    alone = {label_key(label) for label in labels if len(parts[label]) == 1}
+    lists = [own for own in parts.values() if len(own) > 1 and not own[-1].isdigit()]
+    if 2 * sum(alone.issuperset(map(label_key, own)) for own in lists) > len(lists):
+        for case in cases:
+            case.labels = tuple(part for label in case.labels or () for part in parts[label])
 
 
 def _describe_label(table: Table) -> None:
