@@ -291,6 +291,11 @@ def test_folders_of_patients_are_no_classes_until_a_table_labels_them(tmp_path, 
         assert case.labels == (str(folders.index(case.image.name.split("/")[-2]) % 2),)
 
 
+def test_many_small_folders_are_classes_if_they_lie_in_every_split(tmp_path):
+    lay_out(tmp_path, "train/{name}/1.png test/{name}/2.png")
+    assert {case.labels[0] for case in find([tmp_path]).cases} == set(NAMES)
+
+
 def test_two_levels_of_possible_classes_stop(tmp_path):
     lay_out(tmp_path, "lung/a/{n}.png lung/b/{n}.png colon/c/{n}.png colon/d/{n}.png")
     with pytest.raises(Ambiguous, match="two levels"):

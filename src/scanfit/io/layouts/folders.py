@@ -195,8 +195,13 @@ def _are_patients(
     serial = numbered and 2 * len({words(name) for name in names}) <= len(names)
     long = _most(_LONG_NUMBER.search(name) for name in names)
     like_ids = long and (serial or count > _MOST_NUMBERED_CLASSES)
+    # A class lies in every split, and a patient in one.
+    splits = [{place.split for _, place in each} for each in folders.values()]
+    parted = len(set().union(*splits)) > 1 and max(map(len, splits)) == 1
+    if not labelled and _most(len(each) > 1 for each in splits):
+        return ""
     if _hold_one_id_each(list(folders.values())) or (
-        count >= _FEWEST_PATIENTS and (size == 1 or like_ids or _lie_in_one_split(folders.values()))
+        count >= _FEWEST_PATIENTS and (size == 1 or like_ids or parted)
     ):
         return "sure" if size > 1 or count > _MOST_GRADES or long else ""
     if labelled:
@@ -215,12 +220,6 @@ def _hold_one_id_each(folders: list[_Rows]) -> bool:
     ids = [{entry.header.patient if entry.header else "" for entry, _ in each} for each in folders]
     enough = max(_MOST_GRADES, len(folders) / 2)
     return _most(len(each) == 1 for each in ids) and len(set().union(*ids)) >= enough
-
-
-def _lie_in_one_split(folders: Iterable[_Rows]) -> bool:
-    """A class would be in every split."""
-    splits = [{place.split for _, place in each} for each in folders]
-    return len(set().union(*splits)) > 1 and max(map(len, splits)) == 1
 
 
 def _name_patients(rows: _Rows, depth: int) -> None:
