@@ -44,7 +44,7 @@ def test_xlsx_and_dataframes_equal_the_csv(tmp_path):
 
 
 def test_spellings_of_a_label_are_one_class_and_none_is_a_class(tmp_path):
-    labels = ["1", "1.0", "Normal", "normal ", "Normal", "None", "NA"]
+    labels = ["1", "1.0", "1.00e+00", "Normal", "normal ", "Normal", "None", "NA"]
     file = made.table(tmp_path, [f"{n}.png,{label}" for n, label in enumerate(labels)])
     assert class_target(find([file])).classes == ("1", "NA", "None", "Normal")
 

@@ -98,4 +98,4 @@ def label_key(label: str) -> str:
     text = re.sub(r"[\0\u200b-\u200d\ufeff]", " ", normalize("NFKC", label).casefold())
     text = text.replace("\u2212", "-")
     text = re.sub(r"(?<=[^\W\d])[_-](?=[^\W\d])", " ", " ".join(text.split()))
-    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", text.rstrip(".,;:! ") or text)
+    return re.sub(r"^(-?\d+)[.,]0*(e\+?0+)?$", r"\1", text.rstrip(".,;:! ") or text)
