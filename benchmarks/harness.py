@@ -45,6 +45,7 @@ class Bench:
     peer_python: str
     seeds: int
     sides: list[str]
+    times: list[int]
 
     def wants(self, side):
         return not self.sides or side in self.sides

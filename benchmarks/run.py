@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import commands
+import ladder
 import medmnist_sets
 import race
 import rates
@@ -17,7 +18,7 @@ from harness import Bench
 
 BENCHMARKS = {
     function.__name__.replace("_", "-"): function
-    for module in (medmnist_sets, race, rates, volumes, xrays, scale, commands, speed)
+    for module in (medmnist_sets, race, ladder, rates, volumes, xrays, scale, commands, speed)
     for function in module.BENCHMARKS
 }
 
@@ -32,10 +33,12 @@ if __name__ == "__main__":
         "--sides", nargs="+", help="run only these sides of a race, or shell or Python"
     )
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--times", nargs="+", type=int, help="only these limits, in seconds")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         work = (options.work or Path(temporary)).resolve()
         work.mkdir(parents=True, exist_ok=True)
         settings = options.results, options.peer_python, options.seeds, options.sides
+        settings += (options.times,)
         for name in options.names:
             BENCHMARKS[name](Bench(options.data.resolve(), work, *settings))

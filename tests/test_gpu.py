@@ -34,7 +34,7 @@ def test_no_batch_and_no_step_waits_for_the_gpu(job, pictures, volumes, tmp_path
         checked.append(len(step.graphs))
         return fit(network, task, job, device)
 
-    monkeypatch.setattr("scanfit.auto.trainer.fit", watched)
+    monkeypatch.setattr("scanfit.learners.network.fit", watched)
     if job in ("classes", "masks"):
         scanfit.train(pictures if job == "classes" else volumes, out=tmp_path, **made.QUICK)
     else:

@@ -29,15 +29,15 @@ class Clock:
 
     @staticmethod
     def now() -> float:
-        return time.monotonic() - Clock._paused
+        return time.perf_counter() - Clock._paused
 
     @staticmethod
     @contextmanager
     def paused() -> Iterator[None]:
         """Stops every clock, for a first download."""
-        before = time.monotonic()
+        before = time.perf_counter()
         yield
-        Clock._paused += time.monotonic() - before
+        Clock._paused += time.perf_counter() - before
 
     @property
     def elapsed(self) -> float:

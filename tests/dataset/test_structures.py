@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from scanfit import ScanfitError
-from scanfit.auto.preprocess import _windows
+from scanfit.auto.intensity import _windows
 from scanfit.clock import Clock
 from scanfit.dataset.problems import by_cause
 from scanfit.dataset.study import make_study
@@ -233,5 +233,5 @@ def test_only_ct_gets_a_window(tmp_path, modality, low, high, is_ct):
     study = SimpleNamespace(
         survey=surveyed(Case(Source.file(file))), splits=SimpleNamespace(rows=lambda _: [0])
     )
-    (window,) = _windows(study, SimpleNamespace(options=SimpleNamespace(modality=None)), 1)
+    (window,) = _windows(study, 1, None)
     assert (window is not None) == is_ct

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import scanfit
-from scanfit.auto import pretrained
+from scanfit.auto import backbones
 
 IMAGES = np.stack([made.picture(900 + n, lesion=True, at=(4, 20)) for n in range(3)])
 
@@ -47,13 +47,9 @@ def test_export_names_no_file(run, tmp_path):
 
 
 def test_auto_exports_and_explains_its_combined_model(pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr("scanfit.auto.learn._ENOUGH_VAL_ROWS", 0)
-    monkeypatch.setattr(pretrained, "TUNED", pretrained.TUNED[-1:])
-    monkeypatch.setattr(
-        pretrained,
-        "frozen_choices",
-        lambda *_: [[pretrained.DINO.at(56), pretrained.MOBILENET.at(64)]],
-    )
+    monkeypatch.setattr("scanfit.auto.fitting.weight_of_newcomer", lambda *_: 0.5)
+    monkeypatch.setattr(backbones, "_RICH", ())
+    monkeypatch.setattr(backbones, "FROZEN", (backbones.MOBILENET, backbones.DINO))
     run = scanfit.train(
         pictures, out=tmp_path / "run", epochs=3, size=64, label_fraction=0.5, report_images=False
     )

@@ -38,7 +38,6 @@ def mine(path):
         ("train", "breastmnist_test_[AUC]0.500_[ACC]0.500@out.csv"),
         ("pretrain", "history.csv"),
         ("search", "search.csv"),
-        ("search", "optuna.log"),
         ("evaluate", "report.html"),
         ("export", "m.onnx"),
         ("export", "m.card.md"),

@@ -124,7 +124,7 @@ def test_too_little_time_is_refused_with_the_least_that_would_do(pictures, tmp_p
 
 
 def test_a_training_cut_to_a_few_steps_says_so(pictures, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("scanfit.auto.trainer.Trainer._seconds", lambda *_: 1e-9)
+    monkeypatch.setattr("scanfit.engine.loop.Job.steps", 1)
     scanfit.train(pictures, out=tmp_path, init="none", report_images=False)
     assert "The time ran out at step 1," in capsys.readouterr().err
 

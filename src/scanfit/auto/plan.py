@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from scanfit.dataset.mirror import AXES
 from scanfit.io.scan import sides
+from scanfit.learners.learner import title_of
 from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.progress import duration
@@ -11,22 +12,36 @@ from scanfit.recipe.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`probes` are frozen trunks that get a linear head, fitted on up to `probe_rows` cases.
+class Candidate:
+    """A network, with the seconds that the plan expects a frozen one to take, or gives another."""
 
-    `network`, if any, trains by `recipe`. `budget` is None where the recipe's length decides.
+    spec: NetSpec
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The candidates in their order: the `frozen` ones get a linear head on `rows` cases, and
+    `network` trains by `recipe`. `judged` validation cases decide between them.
+
+    `budget` is for the whole command, and None where the recipe's length decides.
     """
 
     preprocessing: Preprocessing
     mirror: tuple[int, ...]
     recipe: Recipe
-    network: NetSpec | None
-    probes: tuple[NetSpec, ...] = ()
-    probe_rows: int = 0
+    judged: int
+    network: Candidate | None = None
+    frozen: tuple[Candidate, ...] = ()
+    rows: int = 0
     budget: float | None = None
 
-    def lines(self) -> list[str]:
-        steps, recipe = self.preprocessing, self.recipe
+    @property
+    def candidates(self) -> tuple[Candidate, ...]:
+        return (*self.frozen, self.network) if self.network else self.frozen
+
+    def preparation(self) -> str:
+        steps = self.preprocessing
         grid = sides(steps.shape) if steps.shape else f"{sides(steps.spacing or ())} mm"
         windows = [f"CT window {w[0]:g} to {w[1]:g} HU" for w in steps.windows if w]
         scale = {
@@ -34,21 +49,29 @@ class Plan:
             "fixed": "with their values scaled from black to white",
             "standard": ", ".join(windows) or "each scaled by its mean and standard deviation",
         }[steps.intensity]
-        axes = [name for name, axis in AXES[steps.dims].items() if axis in self.mirror]
+        return f"images resampled to {grid}, {scale}"
+
+    def training(self, length: str) -> str:
+        """How the network is trained."""
+        assert self.network is not None
+        recipe, spec = self.recipe, self.network.spec
+        origin = {"none": "from scratch", "imagenet": "from pretrained weights"}
+        axes = [name for name, axis in AXES[spec.dims].items() if axis in self.mirror]
         mirrored = f"mirrored along {', '.join(axes)}" if axes else "not mirrored"
-        lines = [f"images resampled to {grid}, {scale}, {mirrored}"]
-        lines += [f"a linear head on frozen {p.title} at {sides(p.shape)}" for p in self.probes]
-        if self.network:
-            origin = {"none": "from scratch", "imagenet": "from pretrained weights"}
-            length = f"{recipe.epochs} epochs" if recipe.epochs else f"about {recipe.steps} steps"
-            lines.append(
-                f"{self.network.title}{' U-Net' * (self.network.role in ('segment', 'masked'))} at "
-                f"{sides(self.network.shape)} {origin.get(recipe.init, 'from earlier weights')}"
-                f"{', trunk frozen' * recipe.frozen}: {recipe.optimizer} at {recipe.lr:g}, batch "
-                f"{recipe.batch_size}, {'up to ' * bool(self.budget)}{length}"
-            )
-        return lines
+        return (
+            f"{title_of(spec)} {origin.get(recipe.init, 'from earlier weights')}, "
+            f"{'with its backbone frozen' if recipe.frozen else mirrored}: {recipe.optimizer} at "
+            f"{recipe.lr:g}, batch {recipe.batch_size}, {length}"
+        )
 
     def __str__(self) -> str:
+        recipe, lines = self.recipe, [self.preparation()]
+        lines += [
+            f"a linear head on frozen {title_of(each.spec)}, about {duration(each.seconds)}"
+            for each in self.frozen
+        ]
+        if self.network:
+            length = f"{recipe.epochs} epochs" if recipe.epochs else f"{recipe.steps} steps"
+            lines.append(self.training("up to " * bool(self.budget) + length))
         time = f"a budget of {duration(self.budget)}" if self.budget else "no time limit"
-        return f"Plan ({self.recipe.name}, {time}):" + "".join(f"\n  {n}" for n in self.lines())
+        return f"Plan ({recipe.name}, {time}):" + "".join(f"\n  {line}" for line in lines)

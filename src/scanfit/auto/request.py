@@ -1,16 +1,18 @@
 """What the user asked for, with the recipe read and the starting run opened."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from scanfit.dataset.survey import DEFAULT_LIMIT
 from scanfit.errors import ScanfitError
 from scanfit.model.folder import StoredRun
 from scanfit.nets.encoders import ENCODERS
 from scanfit.nets.pretrained import require_fitting
 from scanfit.nets.spec import NetSpec
 from scanfit.recipe.named import STARTS, changed, read_recipe
-from scanfit.recipe.options import Options
+from scanfit.recipe.options import Options, flag
 from scanfit.recipe.recipe import Recipe
 
 
@@ -61,3 +63,40 @@ class Request:
     @property
     def size(self) -> int | None:
         return self.changes.get("size") or (self.named.size if self.named else None)
+
+    @property
+    def reading_limit(self) -> int:
+        """A recipe that crops keeps a quarter more, for the borders that it removes."""
+        return round((self.size or DEFAULT_LIMIT) * (1.25 if self.recipe("tune").crop else 1))
+
+    @property
+    def timed(self) -> bool:
+        """Whether the schedule follows the clock."""
+        return not self.by_epochs and (self.named is None or self.options.time < math.inf)
+
+    @property
+    def trains(self) -> bool:
+        """Whether a setting is one that only a trained network can follow."""
+        mirrors = (self.options.mirror or "none") != "none"
+        return mirrors or bool(set(self.changes) - {"size", "crop", "init", "threshold"})
+
+    @property
+    def fixes_network(self) -> bool:
+        """Whether the user chose the network, so that the planner can't make it smaller."""
+        return bool(self.named or {"model", "size"} & set(self.changes))
+
+    @property
+    def threshold(self) -> str | None:
+        """The rule, if the user or a named recipe chose one."""
+        rule = self.recipe("tune").threshold
+        return rule if "threshold" in self.changes or rule != Recipe.threshold else None
+
+    def require_effect(self, ignored: frozenset[str], job: str) -> None:
+        """Refuses the options and recipe keys that would change nothing."""
+        given = {name for name, value in vars(self.options).items() if value} | set(self.changes)
+        if useless := sorted(given & ignored):
+            names = ", ".join(
+                flag(n) if n in self.options.changes or n not in self.changes else f"`{n}`"
+                for n in useless
+            )
+            raise ScanfitError(f"{names} would have no effect on {job}. Leave it out.")

@@ -2,14 +2,13 @@
 
 import gc
 import sys
-import time
 
 from scanfit.clock import Clock
 from scanfit.errors import ScanfitError
 
 
 def main() -> None:
-    Clock.process_started = time.monotonic()
+    Clock.process_started = Clock.now()
     gc.set_threshold(200_000)  # importing PyTorch otherwise spends a fifth of its time collecting
     from scanfit.cli.commands import app
 

@@ -1,6 +1,5 @@
 """A frozen trunk's features: computed once per image, and kept for folds and for `--resume`."""
 
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,10 @@ from scanfit.nets.classifier import Classifier
 from scanfit.progress import bar
 from scanfit.store import Store, intact, with_checksum
 
-_SECONDS_BETWEEN_SAVES, _BATCHES_TO_JUDGE_BY = 2, 5
+_SECONDS_BETWEEN_SAVES = 2
+#: The speed is judged after this many batches or seconds, because the first batch is slow.
+_BATCHES_TO_JUDGE_BY, _SECONDS_TO_JUDGE_BY = 4, 2
+_MOST_ON_A_CPU = 32
 
 
 class Features:
@@ -26,28 +28,37 @@ class Features:
                 self.known.update(zip(saved["rows"].tolist(), saved["features"], strict=True))
         ranks.require_equal(len(self.known))
 
-    def of(self, rows: np.ndarray, clock: Clock, more: int = 0) -> np.ndarray:
+    def missing(self, rows: np.ndarray) -> int:
+        return sum(row not in self.known for row in rows.tolist())
+
+    def of(self, rows: np.ndarray, clock: Clock | None = None, more: int = 0) -> np.ndarray:
         """Refuses once it is clear that the time won't do for these and `more` images."""
+        clock = clock or Clock()
         missing = [row for row in rows.tolist() if row not in self.known]
         size, name = batch_size(self.network.spec, self.device), self.network.spec.name
+        size = min(size, _MOST_ON_A_CPU) if self.device.is_cpu else size
         step, times = size * ranks.count(), []
         unsaved: list[int] = []
         with bar(f"features of {name}") as show:
-            saved = time.monotonic()
+            started = saved = Clock.now()
             for start in range(0, len(missing), step):
-                part, before = missing[start : start + step], time.monotonic()
+                part, before = missing[start : start + step], Clock.now()
                 images = [self.store.arrays[row][0] for row in part]
                 found = infer(self.network.features, images, size, self.device)
                 self.known.update(zip(part, found, strict=True))
                 unsaved += part
-                if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES and ranks.rank() == 0:
+                if Clock.now() - saved > _SECONDS_BETWEEN_SAVES and ranks.rank() == 0:
                     self._save(unsaved)
-                    unsaved, saved = [], time.monotonic()
+                    unsaved, saved = [], Clock.now()
                 show((start + len(part)) / len(missing))
-                times.append((time.monotonic() - before) / len(part))
-                self.seconds_each = float(np.median(times[-50:]))
+                times.append((Clock.now() - before) / len(part))
+                self.seconds_each = float(np.quantile(times[-50:], 0.5, method="lower"))
                 needed = self.seconds_each * (len(missing) - start - len(part) + more)
-                if len(times) >= _BATCHES_TO_JUDGE_BY and ranks.agreed(clock.lacks(0.95 * needed)):
+                long = Clock.now() - started > _SECONDS_TO_JUDGE_BY
+                judged = start + step < len(missing) and (
+                    len(times) >= _BATCHES_TO_JUDGE_BY or long
+                )
+                if ranks.agreed(judged and clock.lacks(0.95 * needed)):
                     raise clock.too_short(needed, f"to run {name} on each image")
         return np.stack([self.known[row] for row in rows.tolist()])
 

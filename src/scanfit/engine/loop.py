@@ -1,7 +1,6 @@
 """The one training loop."""
 
 import math
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -67,7 +66,7 @@ def fit(network: nn.Module, task: Objective, job: Job, device: Device) -> State:
     step = make_step(network, task.loss, optimisers, recipe, device)
     step.losses += state.loss_sum
     least_between_saves = max(0.5, _SPARED_PER_WEIGHT * sum(map(torch.numel, network.parameters())))
-    started, start = time.perf_counter(), replace(state)
+    started, start = Clock.now(), replace(state)
     saved = check_at = longest_look = 0.0
 
     _training_mode(network)
@@ -78,7 +77,7 @@ def fit(network: nn.Module, task: Objective, job: Job, device: Device) -> State:
             rate = learning_rate(recipe, max(state.progress, (state.step + 0.5) / job.steps))
             step(*task.batch(batches.at(state.step), rng, training=True), rate)
 
-            spent, before = ranks.agreed(time.perf_counter() - started), state.progress
+            spent, before = ranks.agreed(Clock.now() - started), state.progress
             state.step, state.loss_steps = state.step + 1, state.loss_steps + 1
             state.seconds = start.seconds + spent
             # The look that ends the training takes its time too.
@@ -96,7 +95,7 @@ def fit(network: nn.Module, task: Objective, job: Job, device: Device) -> State:
             if looks:
                 _record(network, task, job, state, checkpoint, device)
                 step.losses.zero_()
-                look = ranks.agreed(time.perf_counter() - started) - spent
+                look = ranks.agreed(Clock.now() - started) - spent
                 longest_look = max(longest_look, look)
             if saves and ranks.rank() == 0:
                 checkpoint.save(state)

@@ -8,7 +8,6 @@ from scanfit import ranks
 from scanfit.io.layouts import Data, gather
 from scanfit.recipe.options import PretrainOptions, parse_options
 from scanfit.tasks import pretext_task
-from scanfit.workflows.provenance import provenance_of
 from scanfit.workflows.publish import publish_pretraining
 from scanfit.workflows.result import Result
 from scanfit.workflows.session import open_session
@@ -28,14 +27,15 @@ def pretrain(
     with open_session("pretrain", out, options, checked) as session:
         session.read(session.find(gather(data, *more), labelled=False), labelled=False)
         session.task = pretext_task(checked.method, session.study)
-        study, trainer = session.study, session.plan()
-        plan, clock = trainer.plan, session.clock.less(2)
-        member = trainer.member(plan.recipe)
-        history = trainer.train(member, study, "pretraining", plan.recipe, clock).history
+        study, fitter = session.study, session.prepare()
+        plan, learner = fitter.plan, fitter.learner
+        member = learner.member(plan.recipe)
+        state = learner.train(member, study, "pretraining", plan.recipe, session.clock.less(2))
         if ranks.rank() == 0:
             objective = session.task.objective(
-                study, trainer.feed, member.spec, plan.recipe, plan.mirror
+                study, fitter.setup.feed, member.spec, plan.recipe, plan.mirror
             )
-            provenance = provenance_of(session, plan)
-            publish_pretraining(session, objective, plan.preprocessing, member, history, provenance)
+            provenance = session.provenance(plan, [fitter.method(state)])
+            steps, history = plan.preprocessing, state.history
+            publish_pretraining(session, objective, steps, member, history, provenance)
     return Result(Path(out))

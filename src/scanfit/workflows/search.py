@@ -7,16 +7,14 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from scanfit.auto.grid import Grid, cost, legs
-from scanfit.auto.learn import finish
-from scanfit.auto.timing import prediction_seconds, validation_seconds
+from scanfit.auto.budget import closing_seconds
+from scanfit.auto.grid import Grid, cost, rungs
 from scanfit.errors import ScanfitError
-from scanfit.files import write_csv, write_text
+from scanfit.files import write_csv
 from scanfit.io.layouts import Data, gather
 from scanfit.io.manifest import Manifest
 from scanfit.recipe.options import SearchOptions, checked, parse_options
 from scanfit.recipe.recipe import Recipe
-from scanfit.workflows.provenance import provenance_of
 from scanfit.workflows.publish import publish_run
 from scanfit.workflows.result import Result
 from scanfit.workflows.session import open_session
@@ -53,33 +51,33 @@ def search(
         if not len(val := study.splits.rows("val")):
             raise ScanfitError("A search needs validation cases, and there are too few images.")
         with workspace.lock("run"):
-            fits = cost(legs(len(rates) * len(batches), parsed.prune))
-            trainer = session.plan(fits=fits, alone=True)
-            cells = _cells(trainer.plan.recipe, rates, batches, epochs)
-            cells_grid = Grid(trainer, study, cells, workspace.work / "optuna.log", workspace.lock)
-        sample = trainer.member(cells[0])
-        owed = session.reserve() + 2 * prediction_seconds(trainer, study, sample, val)
-        overhead = validation_seconds(trainer, study, sample, val) + 0.2
-        turns = sum(count for _, count in legs(len(cells), parsed.prune))
-        session.clock.require(owed + turns * overhead, "to try every cell")
-        trainer.share_features(study, session.clock)
-        table = cells_grid.run(parsed.prune, session.clock.less(owed), overhead)
+            fits = cost(rungs(len(rates) * len(batches), parsed.prune))
+            fitter = session.prepare(fits=fits, alone=True)
+        cells = _cells(fitter.plan.recipe, rates, batches, epochs)
+        cells_grid = Grid(fitter.learner, study, cells, workspace.lock)
+        fitter.share_features(study, session.clock)
+        predicting = fitter.seconds_to_predict(study, fitter.timing.member, val)
+        reserved = closing_seconds(session.data) + 2 * predicting
+        overhead = min(predicting, fitter.timing.per_input * len(val)) + 0.2
+        turns = sum(count for _, count in rungs(len(cells), parsed.prune))
+        session.clock.require(reserved + turns * overhead, "to try every cell")
+        table = cells_grid.run(parsed.prune, session.clock.less(reserved), overhead)
         if table[0]["val_loss"] is None:
             raise ScanfitError("The loss became NaN in every cell. Try lower rates.")
 
         with workspace.lock("run"):
             if not workspace.published:
                 member, state = cells_grid.trained(table[0]["cell"] - 1, session.clock)
-                trainer.plan = replace(trainer.plan, recipe=cells[table[0]["cell"] - 1])
+                fitter.plan = replace(fitter.plan, recipe=cells[table[0]["cell"] - 1])
                 write_csv(workspace.folder / "search.csv", pd.DataFrame(table))
-                write_text(workspace.folder / "optuna.log", cells_grid.journal.read_text())
-                learnt = finish(trainer, study, [member], val, None, state.history)
+                fitted = fitter.as_fitted(member, state, val, session.clock.now())
+                fit = fitter.combine(study, [fitted], "search")
                 publish_run(
                     session,
-                    learnt.model,
-                    trainer.feed.store,
-                    (val, learnt.outcomes),
-                    provenance_of(session, trainer.plan),
+                    fit.model,
+                    fitter.setup.feed.store,
+                    (val, fit.outcomes),
+                    session.provenance(fitter.plan, fit.methods),
                     state.history,
                     extra={"search": table},
                 )

@@ -11,11 +11,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from scanfit import ranks
+from scanfit.auto import hardware
+from scanfit.auto.fingerprint import Fingerprint, take_fingerprint
+from scanfit.auto.fitting import Fitter
 from scanfit.auto.plan import Plan
 from scanfit.auto.planner import Planner
-from scanfit.auto.preprocess import prepared_spacing, reading_limit
 from scanfit.auto.request import Request
-from scanfit.auto.trainer import Trainer
 from scanfit.clock import Clock
 from scanfit.dataset.audit import Audit
 from scanfit.dataset.study import Study
@@ -24,6 +25,7 @@ from scanfit.device import Device, out_of_memory_explained, pick_device
 from scanfit.files import read_json, write_json
 from scanfit.io.layouts import Data, find
 from scanfit.io.manifest import Manifest
+from scanfit.learners.learner import Setup
 from scanfit.nets.pretrained import weights_file
 from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import prepare
@@ -31,7 +33,7 @@ from scanfit.progress import say, warn
 from scanfit.recipe.options import Options
 from scanfit.tasks import study_of
 from scanfit.tasks.task import Task
-from scanfit.workflows.provenance import settings_of
+from scanfit.workflows.provenance import Call
 from scanfit.workflows.workspace import Workspace
 
 #: Less than this after reading the data is not enough to train anything and report on it.
@@ -40,17 +42,20 @@ _LEAST_SECONDS = 3
 
 @dataclass
 class Session:
-    """`given` are the options as the user gave them. `read` sets `task`, `study` and `audit`."""
+    """`read` sets `task`, `study` and `audit`, and `prepare` sets `data`."""
 
-    command: str
-    given: Mapping[str, Any]
-    request: Request
+    call: Call
     workspace: Workspace
     clock: Clock
     device: Device
     task: Task = field(init=False)
     study: Study = field(init=False)
     audit: Audit = field(init=False)
+    data: Fingerprint = field(init=False)
+
+    @property
+    def request(self) -> Request:
+        return self.call.request
 
     @property
     def options(self) -> Options:
@@ -65,7 +70,7 @@ class Session:
         """Decodes, audits and splits. Labels that pretraining can see only stratify its split."""
         options, start = self.options, self.request.start
         with ranks.first_on_each_machine():
-            surveyed = survey(manifest, reading_limit(self.request), self.clock).require_sound()
+            surveyed = survey(manifest, self.request.reading_limit, self.clock).require_sound()
         memory = start.memory() if start else None
         self.task, self.study = study_of(surveyed, options, memory, labelled)
         self.audit = self.task.audit(self.study.require_learnable())
@@ -74,39 +79,53 @@ class Session:
             warn(str(finding))
         self.clock.require(_LEAST_SECONDS, "to read the data and train on it")
 
-    def plan(self, *, fits: float = 1, alone: bool = False) -> Trainer:
-        """A resumed run keeps the plan that it started with."""
+    def prepare(self, *, fits: float = 1, alone: bool = False) -> Fitter:
+        """Plans, and fills the cache. A resumed run keeps the plan that it started with."""
+        request, clock, study = self.request, self.clock, self.study
+        request.require_effect(self.task.ignored, self.audit.description)
+        plan, self.data = self._stored_plan(), take_fingerprint(study, self.task, request)
+        speed = (hardware.measured if request.timed and not plan else hardware.assumed)(self.device)
+        planner = Planner(
+            self.data, self.task, request, speed, ranks.agreed(clock.left), fits, alone
+        )
+        steps = plan.preprocessing if plan else planner.preprocessing()
+        with ranks.first_on_each_machine():
+            store = prepare(study.survey, steps, study.target, clock)
+        clock.started += clock.elapsed - ranks.agreed(clock.elapsed)
+        if not plan:
+            plan = replace(planner, seconds=ranks.agreed(clock.left)).plan(steps)
+            whole = plan.budget and ranks.agreed(10 * math.ceil((clock.elapsed + plan.budget) / 10))
+            plan = replace(plan, budget=whole)
+        if plan.budget and clock.limit < math.inf:
+            plan = replace(plan, budget=clock.limit)
+        clock.budget = plan.budget or clock.budget
+        say(f"{plan}\n  on {self.device}" + f", in {ranks.count()} processes" * (ranks.count() > 1))
+        if ranks.rank() == 0:
+            write_json(self.workspace.work / "plan.json", asdict(plan))
+        with ranks.first_on_each_machine():
+            for each in (
+                plan.candidates if plan.recipe.init == "imagenet" and not request.start else ()
+            ):
+                weights_file(each.spec.name)
+        feed, options = Feed(store, self.device, self.data.spacing_after(steps)), self.options
+        start = plan.recipe.init, request.start, options.module
+        return Fitter(
+            plan, request, Setup(self.task, feed, self.workspace.work, options.seed, *start)
+        )
+
+    def _stored_plan(self) -> Plan | None:
         file, stored = self.workspace.work / "plan.json", None
         if ranks.rank() == 0:
-            self.workspace.require_same(settings_of(self))
+            self.workspace.require_same(self.call.settings(self.study))
             stored = read_json(file) if file.exists() else None
-        if stored := ranks.gathered(stored)[0]:
-            plan = TypeAdapter(Plan).validate_python(stored)
-            say("Resuming")
-        else:
-            planner = Planner(
-                self.study, self.request, self.device, self.clock, self.task, fits, alone
-            )
-            plan = planner.plan()
-        if plan.budget and self.clock.limit < math.inf:
-            plan = replace(plan, budget=self.clock.limit)
-        self.clock.budget = plan.budget or self.clock.budget
-        say(f"{plan}\n  on {self.device}" + f", in {ranks.count()} processes" * (ranks.count() > 1))
-        with ranks.first_on_each_machine():
-            for spec in (*plan.probes, plan.network) if plan.recipe.init == "imagenet" else ():
-                if spec and not self.request.start:
-                    weights_file(spec.name)
-            store = prepare(self.study.survey, plan.preprocessing, self.study.target, self.clock)
-        self.clock.started += self.clock.elapsed - ranks.agreed(self.clock.elapsed)
-        if ranks.rank() == 0:
-            write_json(file, asdict(plan))
-        feed = Feed(store, self.device, prepared_spacing(self.study, plan.preprocessing))
-        return Trainer(self.task, plan, self.request, feed, self.workspace.work, fits)
+        if not (stored := ranks.gathered(stored)[0]):
+            return None
+        say("Resuming")
+        return TypeAdapter(Plan).validate_python(stored)
 
-    def reserve(self) -> float:
-        """Seconds to keep back for the statistics, the report and the files."""
-        cases = len(self.study.splits.rows("val", "test"))
-        return 3.2 + min(cases, 5000) * max(self.study.truth.shape[1], 2) / 5000 + cases / 5000
+    def provenance(self, plan: Plan, methods: list[str]) -> dict[str, Any]:
+        measured = {"seconds": round(self.clock.elapsed, 1), "device": str(self.device)}
+        return self.call.provenance(self.study, plan, methods) | measured
 
 
 @contextmanager
@@ -126,4 +145,4 @@ def open_session(
         nullcontext() if ranks.rank() else workspace.claimed(options.resume, shared),
         out_of_memory_explained("Lower --batch-size or --size."),
     ):
-        yield Session(command, given, request, workspace, clock, device)
+        yield Session(Call(command, given, request), workspace, clock, device)

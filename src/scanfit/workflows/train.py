@@ -7,14 +7,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from scanfit import ranks
-from scanfit.auto.assess import assess
-from scanfit.auto.folds import Turns, cross_validate, leave_sites_out
+from scanfit.auto.budget import Budget, closing_seconds
+from scanfit.auto.folds import Fits
 from scanfit.errors import ScanfitError
 from scanfit.io.layouts import Data, gather
 from scanfit.progress import say
 from scanfit.recipe.options import TrainOptions, parse_options
 from scanfit.stats.summary import by_level
-from scanfit.workflows.provenance import provenance_of
 from scanfit.workflows.publish import publish_run
 from scanfit.workflows.result import Result
 from scanfit.workflows.session import open_session
@@ -39,22 +38,22 @@ def train(
         if checked.leave_site_out and sites < 2:
             raise ScanfitError("--leave-site-out needs several DATA, or a `site` column.")
 
-        fits = max(checked.folds, 1) + sites * checked.leave_site_out
-        trainer = session.plan(fits=fits)
-        turns, folds = Turns(session.clock, fits, session.reserve()), None
-        extra: dict[str, Any] = {}
-        if fits > 1:
-            trainer.share_features(study, session.clock)
-        if checked.leave_site_out:
-            extra["leave_site_out"] = leave_sites_out(trainer, study, turns)
-        if checked.folds:
-            learnt, folds = cross_validate(trainer, study, checked.folds, turns)
-        else:
-            learnt = turns.learn(trainer, study, "training", test)
-
-        outcomes = (
-            assess(learnt.model, study, trainer.feed.store, test, trainer) if len(test) else None
+        count = max(checked.folds, 1) + sites * checked.leave_site_out
+        fitter = session.prepare(fits=count)
+        fits, folds = (
+            Fits(fitter, Budget(session.clock, count, closing_seconds(session.data))),
+            None,
         )
+        fits.share_features(study)
+        extra: dict[str, Any] = {}
+        if checked.leave_site_out:
+            extra["leave_site_out"] = fits.leave_sites_out(study)
+        if checked.folds:
+            fit, folds = fits.cross_validate(study, checked.folds)
+        else:
+            fit = fits.next(study, "training", test)
+
+        outcomes = fitter.assess(fit.model, study, test) if len(test) else None
         if checked.leave_site_out and outcomes and (clean := ~study.leaking[test]).any():
             patients, at = study.survey.patients[test][clean], study.dealer.sites[test][clean]
             extra["leave_site_out"]["all sites"] = by_level(
@@ -63,14 +62,14 @@ def train(
         if ranks.rank() == 0:
             publish_run(
                 session,
-                learnt.model,
-                trainer.feed.store,
-                (learnt.rows, learnt.outcomes),
-                provenance_of(session, trainer.plan),
-                turns.history,
+                fit.model,
+                fitter.setup.feed.store,
+                (fit.rows, fit.outcomes),
+                session.provenance(fitter.plan, fit.methods),
+                fits.history,
                 test=outcomes,
                 folds=folds,
-                extra=extra,
+                extra=extra | {"leaderboard": fit.leaderboard},
             )
         say(f"Done in {session.clock.elapsed:.0f} s")
     return Result(Path(out))

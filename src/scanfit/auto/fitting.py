@@ -1,0 +1,205 @@
+"""Carrying out the plan: fit the candidates in turn, then combine and calibrate them."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from scanfit import ranks
+from scanfit.auto.budget import for_training
+from scanfit.auto.ensemble import weight_of_newcomer
+from scanfit.auto.heads import fit_heads
+from scanfit.auto.plan import Plan
+from scanfit.auto.request import Request
+from scanfit.clock import Clock
+from scanfit.dataset.study import Study
+from scanfit.engine.checkpoint import State
+from scanfit.learners.frozen import FrozenHeads
+from scanfit.learners.learner import Fitted, Setup, title_of
+from scanfit.learners.network import NetworkLearner
+from scanfit.learners.timing import Timing
+from scanfit.model.member import Member
+from scanfit.model.model import Model
+from scanfit.model.novelty import fit_novelty
+from scanfit.progress import warn
+from scanfit.stats.summary import Outcomes
+from scanfit.tasks.task import PerImage
+
+#: After fewer steps, a U-Net may still mark nothing at all.
+_FEW_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`outcomes` are those of `rows`, which no member was fitted on but which made the choices.
+
+    `methods` says how each member was made, and `leaderboard` has a row for each candidate.
+    """
+
+    model: Model
+    rows: np.ndarray
+    outcomes: Outcomes | None
+    methods: list[str]
+    leaderboard: list[dict[str, Any]]
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class Fitter:
+    plan: Plan
+    request: Request
+    setup: Setup
+
+    @cached_property
+    def heads(self) -> FrozenHeads:
+        return FrozenHeads(self.setup)
+
+    @cached_property
+    def learner(self) -> NetworkLearner:
+        plan = self.plan
+        assert plan.network is not None
+        return NetworkLearner(
+            self.setup, self.heads, plan.network.spec, plan.mirror, bool(plan.budget)
+        )
+
+    @cached_property
+    def timing(self) -> Timing:
+        return Timing(self.learner.member(self.plan.recipe), self.setup.feed)
+
+    def fit(self, study: Study, name: str, clock: Clock, later: np.ndarray) -> Fit:
+        """Leaves enough of `clock` to predict the rows `later`."""
+        rng = np.random.default_rng(self.setup.seed)
+        val = rng.permutation(study.splits.rows("val"))[: self.plan.judged]
+        order = np.append(val, rng.permutation(study.splits.rows("train")))
+        tried = fit_heads(self.plan, self.heads, study, order, clock, later)
+        val = np.intersect1d(val, tried[0].rows) if tried else np.sort(val)
+        if tried:
+            clock = clock.less(sum(self.seconds_to_predict(study, e.member, later) for e in tried))
+        if self.plan.network and (
+            not tried or self._can_train(study, clock, np.append(val, later))
+        ):
+            tried.append(self._fit_network(study, name, clock, val, later))
+        return self.combine(study, tried, name)
+
+    def _can_train(self, study: Study, clock: Clock, rows: np.ndarray) -> bool:
+        """Whether a network that the heads make optional has time beyond predicting `rows`."""
+        if not self.plan.budget or clock.limit == math.inf:
+            return True
+        enough = ranks.agreed(clock.left) > 2 and (
+            ranks.agreed(clock.left) > 1.5 * self.timing.to_predict(study, rows)
+        )
+        if not enough:
+            warn("Leaving out fine-tuning: the machine is slower than it first seemed.")
+        return enough
+
+    def _fit_network(
+        self, study: Study, name: str, clock: Clock, val: np.ndarray, later: np.ndarray
+    ) -> Fitted:
+        plan, started = self.plan, Clock.now()
+        assert plan.network is not None
+        member = self.learner.member(plan.recipe)
+        if clock.budget < math.inf:
+            self.share_features(study, clock)
+            passes = [val, later, val if plan.recipe.keep != "last" else val[:0]]
+            reserved = self.seconds_to_predict(study, member, np.concatenate(passes))
+            if self.request.fixes_network and not plan.frozen:
+                clock.require(reserved + 1, "to train and then predict the held-out cases")
+            clock = (
+                for_training(clock, reserved, plan.network.seconds)
+                if plan.budget
+                else clock.less(reserved)
+            )
+        state = self.learner.train(member, study, name, plan.recipe, clock)
+        finished = state.history[-1]["epoch"] == plan.recipe.epochs
+        if plan.budget and state.step < _FEW_STEPS and not (finished or plan.frozen):
+            warn(f"The time ran out at step {state.step}, too soon to learn much. Raise --time.")
+        return self.as_fitted(member, state, val, started)
+
+    def as_fitted(self, member: Member, state: State, val: np.ndarray, started: float) -> Fitted:
+        outputs = self._outputs(member, val) if member.spec.role == "classify" else None
+        seconds = max(Clock.now() - started, state.seconds)
+        return Fitted(
+            member,
+            f"trained {title_of(member.spec)}",
+            self.method(state),
+            seconds,
+            val,
+            outputs,
+            state.history,
+        )
+
+    def method(self, state: State) -> str:
+        return self.plan.training(f"{state.step:,} steps ({state.history[-1]['epoch']:g} epochs)")
+
+    def combine(self, study: Study, tried: list[Fitted], name: str) -> Fit:
+        """The heads were weighted on all their cases. A network joins them on its own, fewer."""
+        (*heads, last), task, feed = tried, self.setup.task, self.setup.feed
+        if heads and last.history:
+            losses = partial(self.heads.task.losses, study, last.rows)
+            both = _weighted(heads, last.rows), last.outputs_for(last.rows)
+            last.member.weight = weight_of_newcomer(*both, losses) if len(last.rows) else 0.0
+            for each in heads:
+                each.member.weight *= 1 - last.member.weight
+        kept = [each for each in tried if each.member.weight]
+        members, rows = [each.member for each in kept], kept[-1].rows
+        novelty = fit_novelty([feed.store.arrays[row][0] for row in study.splits.rows("train")])
+        assert task.target is not None
+        model = Model(task.target, self.plan.preprocessing, members, novelty, device=feed.device)
+        outputs = None if last.outputs is None else _weighted(kept, rows)
+        model.decision = task.decide(study, rows, outputs, self.request.threshold)
+        outcomes = task.assess(model, study, feed.store, rows, outputs) if len(rows) else None
+        methods = [e.method + f" (weight {e.member.weight:.2f})" * (len(kept) > 1) for e in kept]
+        leaderboard = [self._entry(study, each, last.rows, outcomes) for each in tried]
+        history = [{"fit": name} | row for row in last.history]
+        return Fit(model, rows, outcomes, methods, leaderboard, history)
+
+    def _entry(
+        self, study: Study, fitted: Fitted, rows: np.ndarray, outcomes: Outcomes | None
+    ) -> dict[str, Any]:
+        """Its row of the leaderboard. A lone network for masks has the model's `outcomes`."""
+        metric, score = "score", math.nan
+        if len(rows) and fitted.outputs is not None:
+            metric, score = self.heads.task.score(study, rows, fitted.outputs_for(rows))
+        elif len(rows) and outcomes:
+            metric, score = self.setup.task.headline(outcomes)
+        return {
+            "candidate": fitted.title,
+            "metric": metric,
+            "score": score if math.isfinite(score) else None,
+            "cases": len(rows),
+            "seconds": round(fitted.seconds, 1),
+            "weight": round(fitted.member.weight, 3),
+        }
+
+    def share_features(self, study: Study, clock: Clock) -> None:
+        """Computes the features that a recipe's head trains on, before any training is timed."""
+        if self.plan.network and self.learner.only_head(self.plan.recipe):
+            self.heads.features(self.learner.spec).of(study.splits.rows("train", "val"), clock)
+
+    def seconds_to_predict(self, study: Study, member: Member, rows: np.ndarray) -> float:
+        if (features := self.heads.backbones.get(member.spec)) is None:
+            return self.timing.to_predict(study, rows)
+        return ranks.agreed(features.seconds_each) * features.missing(rows) * bool(member.weight)
+
+    def outputs(self, model: Model, rows: np.ndarray) -> np.ndarray | None:
+        """The members' weighted outputs, from the features that are kept. None for masks."""
+        if not isinstance(self.setup.task, PerImage):
+            return None
+        return np.sum([m.weight * self._outputs(m, rows) for m in model.members], axis=0)
+
+    def assess(self, model: Model, study: Study, rows: np.ndarray) -> Outcomes:
+        return self.setup.task.assess(
+            model, study, self.setup.feed.store, rows, self.outputs(model, rows)
+        )
+
+    def _outputs(self, member: Member, rows: np.ndarray) -> np.ndarray:
+        if not len(rows):
+            return np.zeros((0, self.setup.task.outputs))
+        source = self.heads if member.spec in self.heads.backbones else self.learner
+        return source.outputs(member, rows)
+
+
+def _weighted(members: list[Fitted], rows: np.ndarray) -> np.ndarray:
+    return np.sum([each.member.weight * each.outputs_for(rows) for each in members], axis=0)

@@ -1,0 +1,67 @@
+"""How long predictions will take, so that training can leave time for them."""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scanfit import ranks
+from scanfit.clock import Clock
+from scanfit.dataset.study import Study
+from scanfit.device import Device, channels_last
+from scanfit.model.member import Member, batch_size, needs_windows
+from scanfit.model.windows import corners
+from scanfit.pipeline.feed import Feed
+
+#: Seconds to score a predicted mask: for each case, and for each voxel and structure.
+_PER_CASE, _PER_VOXEL = 0.01, 2e-8
+
+
+def call_seconds(
+    function: Callable[[Tensor], Tensor], shape: tuple[int, ...], device: Device, lasting: float = 0
+) -> float:
+    """The typical time of a call without gradients, after a first that warms up."""
+    inputs = channels_last(torch.zeros(shape, device=device.torch))
+    times: list[float] = []
+    with torch.no_grad(), device.precision():
+        while sum(times[1:]) <= lasting:
+            before = Clock.now()
+            function(inputs)[0].sum().item()
+            times.append(Clock.now() - before)
+    return ranks.agreed(statistics.median_low(times[1:]))
+
+
+@dataclass
+class Timing:
+    """Estimates on the safe side, for any member with the network and the mirroring of `member`."""
+
+    member: Member
+    feed: Feed
+
+    @cached_property
+    def per_input(self) -> float:
+        """For an image or a patch."""
+        spec, device = self.member.spec, self.feed.device
+        count = max(1, batch_size(spec, device) // 4) if spec.role == "classify" else 1
+        count = min(count, 8) if device.is_cpu else count
+        seconds = call_seconds(self.member.network, (count, spec.channels, *spec.shape), device)
+        return 1.1 * seconds / count / ranks.count() * (1 + len(self.member.views))
+
+    def to_predict(self, study: Study, rows: np.ndarray) -> float:
+        """To predict and score whole cases."""
+        if (spec := self.member.spec).role == "classify":
+            return self.per_input * len(rows)
+        total, multiple = 0.0, np.prod(spec.strides, axis=0)
+        for row in rows:
+            shape = self.feed.store.arrays[row][0].shape[1:]
+            patches = np.prod(np.ceil(shape / multiple) * multiple / spec.shape)
+            if needs_windows(spec, shape):
+                patches = 1.1 * len(corners(shape, spec.shape))
+            voxels = math.prod(study.survey.store.facts[row]["shape"]) * spec.outputs
+            total += 1.1 * self.per_input * patches + _PER_CASE + _PER_VOXEL * voxels
+        return total * (1 + 3 / max(len(rows), 1))  # the report predicts three cases again

@@ -1,0 +1,89 @@
+import json
+
+import made
+import numpy as np
+import pytest
+
+import scanfit
+from scanfit.auto.ensemble import greedy_weights, weight_of_newcomer
+from scanfit.auto.hardware import Speed
+from scanfit.clock import Clock
+from scanfit.nets.classifier import Classifier
+from scanfit.nets.unet import UNet
+
+TRUTH = np.random.default_rng(0).normal(size=(400, 1))
+
+
+def losses(outputs):
+    return ((outputs - TRUTH) ** 2)[:, 0]
+
+
+def noisy(spread, seed):
+    return TRUTH + np.random.default_rng(seed).normal(0, spread, TRUTH.shape)
+
+
+def test_the_ensemble_weights_independent_errors_by_their_precision_and_drops_the_useless():
+    weights = greedy_weights([noisy(1, 1), noisy(2**0.5, 2), -3 * TRUTH], losses)
+    assert weights == pytest.approx([2 / 3, 1 / 3, 0], abs=0.1)
+
+
+def test_a_newcomer_joins_only_where_it_clearly_helps():
+    known = noisy(1, 1)
+    assert weight_of_newcomer(known, noisy(1, 2), losses) == pytest.approx(0.5, abs=0.1)
+    assert weight_of_newcomer(known, known + noisy(1, 3) - TRUTH, losses) == 0
+
+
+@pytest.fixture
+def slow_machine(monkeypatch):
+    """Time passes only while a network runs, and the planner takes the machine for a usual one."""
+    seconds = [0.0]
+
+    def charge(network, method, per_pixel):
+        original = getattr(network, method)
+
+        def charged(self, images):
+            pixels = np.prod(self.spec.shape) if network is Classifier else images[0].numel()
+            seconds[0] += len(images) * pixels * per_pixel * (3 if self.training else 1)
+            return original(self, images)
+
+        monkeypatch.setattr(network, method, charged)
+
+    monkeypatch.setattr(Clock, "now", staticmethod(lambda: seconds[0]))
+    monkeypatch.setattr("scanfit.auto.hardware.measured", lambda _: Speed())
+    charge(Classifier, "features", 2.5e-5)
+    charge(UNet, "forward", 2e-5)
+    return seconds
+
+
+@pytest.mark.parametrize("limit", [12, 30])
+def test_the_time_holds_for_classes_on_a_slow_machine(slow_machine, pictures, tmp_path, limit):
+    run = scanfit.train(pictures, out=tmp_path, time=limit, size=56, report_images=False)
+    assert limit / 3 < slow_machine[0] <= limit
+    assert run.metrics["test"]["auc"]["value"] > 0.9
+    tried = run.metrics["leaderboard"]
+    assert sum(row["weight"] for row in tried) == pytest.approx(1, abs=0.01)
+    assert len({row["cases"] for row in tried}) == 1
+    methods = json.loads((tmp_path / "run.json").read_text())["plan"][1:]
+    assert len(methods) == sum(row["weight"] > 0 for row in tried)
+    assert "ridge regression head" in methods[0] and "steps" not in methods[0]
+
+
+def test_the_time_holds_for_masks_and_the_methods_give_the_real_steps(
+    slow_machine, volumes, tmp_path
+):
+    scanfit.train(volumes, out=tmp_path, time=30, report_images=False)
+    assert 15 < slow_machine[0] <= 30
+    steps = scanfit.files.read_csv(tmp_path / "history.csv")["step"].max()
+    assert f" {steps} steps" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("data", "option"),
+    [
+        ("pictures", {"upsample": "dense"}),
+        ("volumes", {"threshold": "f1"}),
+    ],
+)
+def test_an_option_without_effect_is_refused(request, tmp_path, data, option):
+    with pytest.raises(scanfit.ScanfitError, match=f"--{next(iter(option))}"):
+        scanfit.train(request.getfixturevalue(data), out=tmp_path, **option | made.QUICK)
