@@ -23,8 +23,8 @@ from scanfit.io.scan import Source
 from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import Preprocessing, prepare
 from scanfit.recipe.recipe import Augment
-from scanfit.tasks.patches import MaskPatches
 from scanfit.tasks.segment import Segment
+from scanfit.tasks.segment.patches import MaskPatches
 
 STEPS = Preprocessing(2, 1, 224, "stretch")
 
@@ -207,9 +207,10 @@ def test_the_loss_punishes_only_what_a_site_rules_out(partial):
     assert min(loss(0, 1), loss(0, 1, 2, 2), loss(1, 1, 1), loss(1, 2)) > 1
 
 
-def test_figures_leave_out_what_is_unknown_or_ignored(partial):
+def test_figures_leave_out_what_is_unknown_or_ignored(partial, monkeypatch):
     found, store = partial
-    model = SimpleNamespace(target=found.target(), mask=lambda *_: stripes(1, 2, 1))
+    model = SimpleNamespace(target=found.target())
+    monkeypatch.setattr("scanfit.tasks.segment.masks.mask_of", lambda *_: stripes(1, 2, 1))
     study = make_study(found, model.target, all_test=True)
     scores = Segment(model.target).assess(model, study, store, np.arange(2)).scores
     np.testing.assert_allclose(scores[..., 0], [[2 / 3, 1], [1, np.nan]])

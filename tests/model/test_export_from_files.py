@@ -61,7 +61,8 @@ def test_the_manuals_snippet_gives_predicts_answer(kind, preprocessing, tmp_path
             assert (found["decisions"][0] == ours[0]).mean() > 0.9999, file.name
         else:
             np.testing.assert_allclose(found["probabilities"], ours.filter(like="p_"), atol=1e-4)
-            assert model.named(found["decisions"]) == list(ours["prediction"])
+            said = np.array(model.target.classes)[found["decisions"][0]]
+            assert list(said) == list(ours["prediction"])
 
 
 def test_volumes_of_other_sizes_and_spacings_give_predicts_answer(tmp_path):

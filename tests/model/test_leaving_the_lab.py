@@ -25,7 +25,9 @@ def assert_exports(run, path, images=IMAGES):
     model = scanfit.load(run, precision="fp32")
     ours = model.predict(images)
     np.testing.assert_allclose(chances, ours.filter(like="p_"), atol=1e-4)
-    assert model.named(said) == list(ours["prediction"])
+    assert ["|".join(np.array(model.target.classes)[row]) for row in said] == list(
+        ours["prediction"]
+    )
 
 
 def on_the_lesion(maps):

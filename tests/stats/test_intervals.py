@@ -9,9 +9,9 @@ from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 from scanfit.stats.bootstrap import paired
-from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.segmentation import MaskOutcomes
 from scanfit.stats.summary import by_level, differences, summarise
+from scanfit.tasks.classify.outcomes import ClassOutcomes
 
 
 def classes(labels, scores, kind="binary"):

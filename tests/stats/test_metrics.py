@@ -8,10 +8,10 @@ from sklearn import metrics as sk
 
 from scanfit.stats.bootstrap import estimate
 from scanfit.stats.calibration import calibrate
-from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.segmentation import MaskOutcomes, score_mask
 from scanfit.stats.summary import summarise
 from scanfit.stats.thresholds import choose_threshold
+from scanfit.tasks.classify.outcomes import ClassOutcomes
 
 
 def outcomes(kind, classes, seed=0, count=120, positive=1):

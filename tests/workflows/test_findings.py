@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import scanfit
 from scanfit.dataset.target import Target
 from scanfit.tasks.classify import Classify, sampling_chances
-from scanfit.tasks.decision import Decision
+from scanfit.tasks.classify.decisions import decode, fit_decision, undecided
 
 TARGET = Target("multilabel", ("a", "b", "c"))
 
@@ -48,19 +48,19 @@ def held_out(seed, count=3000):
 
 def test_about_as_many_findings_are_called_as_there_are():
     (logits, truth), (new_logits, new_truth) = held_out(0), held_out(1)
-    decision = Decision.fit(
+    decision = fit_decision(
         TARGET, logits, truth, np.ones_like(truth), np.arange(3000), "prevalence"
     )
-    called = decision.outcomes(TARGET, new_logits, None, None).decisions
+    called = decode(decision, TARGET, torch.from_numpy(new_logits))[1].numpy()
     assert called.sum(axis=0) == pytest.approx(new_truth.sum(axis=0), rel=0.25)
 
 
 def test_many_images_of_one_patient_set_no_threshold():
     logits, truth = held_out(0, 300)
     truth[:, 2], patients = np.arange(300) < 20, np.arange(300).clip(min=19)
-    decision = Decision.fit(TARGET, logits, truth, np.ones_like(truth), patients, "youden")
-    assert decision.undecided(TARGET) == ["c"]
-    assert decision.decide(TARGET, torch.ones(1, 3)).tolist() == [[True, True, False]]
+    decision = fit_decision(TARGET, logits, truth, np.ones_like(truth), patients, "youden")
+    assert undecided(decision, TARGET) == ["c"]
+    assert decode(decision, TARGET, torch.full((1, 3), 99.0))[1].tolist() == [[True, True, False]]
 
 
 def test_a_rare_finding_gets_a_probability_and_no_decision(findings_run, table):

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from scanfit.dataset.classes import class_findings, positive_advice
 from scanfit.dataset.leaks import leak_findings
 from scanfit.dataset.splits import EXCLUDED, UNUSED
 from scanfit.dataset.study import Study
@@ -16,8 +15,6 @@ from scanfit.io.findings import Finding
 from scanfit.io.scan import sides
 
 _SPLITS = ("train", "val", "test", EXCLUDED, UNUSED)
-_FEW_CASES = 5
-_TASKS = {"mask": "segment", "multilabel": "multilabel"}
 
 
 @dataclass(frozen=True)
@@ -66,59 +63,27 @@ class Audit:
         return "\n".join([self.summary(), "", *(findings or ["Nothing wrong was found."])])
 
 
-def audit(study: Study) -> Audit:
-    survey, target = study.survey, study.target
-    findings = [
-        *survey.manifest.findings,
-        *survey.findings(),
-        *leak_findings(study),
-        *(class_findings(target, study.truth) if target else ()),
-        *_rare_classes(study),
-        *_shortcuts(study),
-    ]
-    found = Audit(
+def audit(study: Study, marks: dict[str, np.ndarray], own: list[Finding]) -> Audit:
+    """`marks` says which cases each further row of the counts has. `own` are a task's findings."""
+    survey = study.survey
+    return Audit(
         "no labels",
-        _counts(study),
+        _counts(study, marks),
         _facts(study),
-        findings,
+        [*survey.manifest.findings, *survey.findings(), *leak_findings(study), *own],
         patients=len(set(survey.patients.tolist())) if any(survey.patient_ids) else None,
         channels=int(np.quantile(survey.fact("channels"), 0.9, method="lower")),
     )
-    if target is None:
-        return found
-    positive = target.classes[target.positive] if target.kind == "binary" else None
-    return replace(
-        found,
-        description=target.describe() + positive_advice(target),
-        task=_TASKS.get(target.kind, "classify"),
-        classes=target.classes,
-        positive=positive,
-    )
 
 
-def _classes(study: Study) -> dict[str, np.ndarray]:
-    """For each class or structure, which cases have it."""
-    if study.target is None:
-        return {}
-    if study.target.kind != "mask":
-        return dict(zip(study.target.classes, study.truth.T, strict=True))
-    found = [set(values) for values in study.survey.fact("values")]
-    return {
-        name: np.array([not has.isdisjoint(values) for has in found])
-        for name, values in study.target.structures.items()
-    }
-
-
-def _counts(study: Study) -> dict[str, dict[str, int]]:
+def _counts(study: Study, marks: dict[str, np.ndarray]) -> dict[str, dict[str, int]]:
     splits = {name: rows for name in _SPLITS if len(rows := study.splits.rows(name))}
     counts = {"images": {name: len(rows) for name, rows in splits.items()}}
     if any(study.survey.patient_ids):
         patients = study.survey.patients
         counts["patients"] = {name: len(set(patients[rows])) for name, rows in splits.items()}
-    noun = "class" if study.truth.size else "with"
-    marks = {f"{noun} {name}": has for name, has in _classes(study).items()}
     if len(sites := np.unique(study.dealer.sites)) > 1:
-        marks |= {f"site {site}": study.dealer.sites == site for site in sites}
+        marks = marks | {f"site {site}": study.dealer.sites == site for site in sites}
     for title, has in marks.items():
         counts[title] = {name: int(has[rows].sum()) for name, rows in splits.items()}
     return counts
@@ -149,22 +114,21 @@ def _facts(study: Study) -> dict[str, str]:
     return facts
 
 
-def _rare_classes(study: Study) -> list[Finding]:
+def rare_classes(study: Study, classes: dict[str, np.ndarray], fewest: int) -> list[Finding]:
     splits = {name: rows for name in _SPLITS[:3] if len(rows := study.splits.rows(name))}
-    fewest = _FEW_CASES if study.truth.size else 1
     rare = [
         f"`{name}` (" + ", ".join(f"{s} {has[rows].sum()}" for s, rows in splits.items()) + ")"
-        for name, has in _classes(study).items()
+        for name, has in classes.items()
         if any(has[rows].sum() < fewest for rows in splits.values())
     ]
     text = f"Too few cases for reliable figures: {', '.join(rare)}."
     return [Finding("rare class", text)] if rare else []
 
 
-def _shortcuts(study: Study) -> list[Finding]:
+def shortcuts(study: Study, classes: dict[str, np.ndarray]) -> list[Finding]:
     """Factors whose levels predict a class in the other half of the patients."""
     rows = study.splits.rows("train", "val")
-    if study.target is None or not study.truth.size or len(set(study.groups[rows])) < 10:
+    if len(set(study.groups[rows])) < 10:
         return []
     shapes = [sides(tuple(shape)) for shape in study.survey.fact("shape")]
     if len(set(shapes)) > 12:
@@ -176,11 +140,11 @@ def _shortcuts(study: Study) -> list[Finding]:
     for title, levels in factors.items():
         codes = np.unique(levels[rows], return_inverse=True)[1]
         scores = [
-            _predictability(codes[known], has[known], first_half[known])
-            for has, known in zip(study.truth[rows].T, study.known[rows].T, strict=True)
+            _predictability(codes[known], has[rows][known], first_half[known])
+            for has, known in zip(classes.values(), study.known[rows].T, strict=True)
         ]
         if max(scores):
-            name = study.target.classes[np.argmax(scores)]
+            name = list(classes)[np.argmax(scores)]
             text = (
                 f"Shortcut: {title} alone predicts `{name}` with balanced accuracy "
                 f"{max(scores):.2f}. A model may learn that instead of the disease."

@@ -49,16 +49,13 @@ class Study:
     patients: Patients
     links: list[Link]
     sketches: np.ndarray
-
-    @property
-    def truth(self) -> np.ndarray:
-        return self.dealer.truth
+    truth: np.ndarray
 
     @cached_property
     def known(self) -> np.ndarray:
         """As `truth`, and false where a finding wasn't recorded for a case."""
         if self.target is None or not self.truth.size:
-            return np.ones_like(self.truth)
+            return np.ones(self.truth.shape, bool)
         return self.target.known(self.survey.cases)
 
     @property
@@ -92,7 +89,8 @@ class Study:
         return np.frombuffer(bytearray().join(kept), np.int8).reshape(-1, *self.sketches.shape[1:])
 
     def unlabelled(self) -> "Study":
-        return replace(self, target=None, dealer=replace(self.dealer, truth=self.truth[:, :0]))
+        none = self.dealer.truth[:, :0]
+        return replace(self, target=None, truth=none, dealer=replace(self.dealer, truth=none))
 
     def without(self, rows: np.ndarray) -> "Study":
         """The study in which `rows` and their groups are not learnt from."""
@@ -106,10 +104,10 @@ class Study:
         train = self.splits.rows("train")
         if not len(train):
             raise ScanfitError("No image is left for training. Give data with a training split.")
-        if self.truth.size and not np.ptp(self.truth[train].astype(int), axis=0).any():
+        if self.truth.size and not np.ptp(self.truth[train].astype(float), axis=0).any():
             raise ScanfitError(
                 f"All {len(train)} training images have the same label, so nothing can be learnt. "
-                "Add images of another class, from other patients."
+                "Add images with another label, from other patients."
             )
         return self
 
@@ -117,6 +115,8 @@ class Study:
 def make_study(
     survey: Survey,
     target: Target | None,
+    truth: np.ndarray | None = None,
+    strata: np.ndarray | None = None,
     *,
     memory: Memory | None = None,
     seed: int = 0,
@@ -125,10 +125,16 @@ def make_study(
     all_test: bool = False,
     keep_all: bool = False,
 ) -> Study:
-    """`all_test` is for evaluation. `keep_all` doesn't exclude copies with different labels."""
+    """`all_test` is for evaluation. `keep_all` doesn't exclude copies with different labels.
+
+    `truth` has the answers, and the splits balance the columns of `strata`. Both are the target's
+    classes unless they are given.
+    """
     cases, own = survey.cases, signatures(survey.thumbnails)
-    has_classes = target is not None and target.kind != "mask"
-    truth = target.encode(cases) if target and has_classes else np.zeros((len(cases), 0), bool)
+    if truth is None:
+        labelled = target and not survey.manifest.has_masks
+        truth = target.encode(cases) if target and labelled else np.zeros((len(cases), 0), bool)
+    strata = truth if strata is None else strata
     if memory is None or memory.seen.shape[1] != own.shape[1]:  # 2D against 3D is refused later
         memory = Memory(own[:0], own[:0], survey.record_numbers[:0])
     copies, seen, set_aside = np.split(
@@ -146,7 +152,7 @@ def make_study(
     copies = merged(copies, np.array(survey.fact("digest")))
     sites = np.array([case.site for case in cases])
     folds = np.array([case.fold for case in cases])
-    dealer = Dealer(merged(survey.patients, copies), truth, sites, seed, folds)
+    dealer = Dealer(merged(survey.patients, copies), strata, sites, seed, folds)
     dealer, links = with_links(dealer, patients, relatives)
     given = np.array([case.split for case in cases], dtype="U8")
     contradictory = [] if keep_all else _contradictory(copies, truth, survey.thumbnails)
@@ -179,6 +185,7 @@ def make_study(
         patients,
         links,
         sketches,
+        truth,
     )
 
 

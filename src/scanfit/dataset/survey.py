@@ -143,7 +143,7 @@ class Survey:
 
     def matched_to(self, target: Target) -> "Survey":
         """The survey whose masks have the values of a trained model's structures."""
-        if not self.manifest.has_masks:
+        if not (self.manifest.has_masks and target.values):
             return self
         survey = replace(self, model=target)
         _ = survey.structures  # stops here if they can't be matched

@@ -1,14 +1,11 @@
 """What is to be predicted: the classes or structures, their order, and the positive class."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 
 from scanfit.errors import ScanfitError
 from scanfit.io.manifest import NO_FINDING, Case, label_key
-
-Kind = Literal["binary", "multiclass", "ordinal", "multilabel", "mask"]
 
 MAX_CLASSES = 200
 #: In a prepared mask, the channel of pixels that are left out of the loss.
@@ -32,16 +29,18 @@ class Target:
 
     For masks, `values` are the user's mask values with the background first, and `structures`
     gives the values behind each class. Structures may overlap. `colours` gives each value's
-    `#rrggbb`, where the user's masks were colour or palette pictures.
+    `#rrggbb`, where the user's masks were colour or palette pictures. `facts` are whatever else
+    the task keeps of the training data.
     """
 
-    kind: Kind
+    kind: str
     classes: tuple[str, ...]
     positive: int = 1
     groups: tuple[tuple[str, ...], ...] = ()
     values: tuple[int, ...] = ()
     structures: dict[str, tuple[int, ...]] = field(default_factory=dict)
     colours: dict[int, str] = field(default_factory=dict)
+    facts: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
     @property
     def outputs(self) -> int:
@@ -63,16 +62,13 @@ class Target:
                     )
         if self.groups:
             truth[:, 1 - self.positive] = ~truth[:, self.positive]
-        if self.kind != "multilabel" and (counts := truth.sum(axis=1) != 1).any():
-            name = cases[counts.argmax()].image.name
-            raise ScanfitError(f"{name} needs exactly one of {', '.join(self.classes)} as label.")
         return truth
 
     def known(self, cases: list[Case]) -> np.ndarray:
         """Cases × classes, false where `encode` says nothing: a finding that wasn't recorded."""
         known = np.ones((len(cases), len(self.classes)), dtype=bool)
         columns = {label_key(name): index for index, name in enumerate(self.classes)}
-        for row, case in enumerate(cases if self.kind == "multilabel" else ()):
+        for row, case in enumerate(() if self.groups else cases):
             keys = map(label_key, case.unknown)
             known[row, [columns[key] for key in keys if key in columns]] = False
         return known
@@ -82,12 +78,3 @@ class Target:
         lookup = np.zeros(65536, dtype=np.uint8)
         lookup[list(self.values)] = range(len(self.values))
         return lookup
-
-    def describe(self) -> str:
-        if self.kind == "mask":
-            return "segmentation of " + ", ".join(self.classes)
-        if self.kind == "binary":
-            return f"two classes; the positive one is `{self.classes[self.positive]}`"
-        nouns = {"multiclass": "classes", "ordinal": "ordered grades", "multilabel": "labels"}
-        several = ", any number of them per image" if self.kind == "multilabel" else ""
-        return f"{len(self.classes)} {nouns[self.kind]}{several}"

@@ -1,4 +1,4 @@
-"""A model as one ONNX graph, from pixel values to probabilities and decisions."""
+"""A model as one ONNX graph, from pixel values to answers."""
 
 import contextlib
 import io
@@ -24,36 +24,15 @@ class Standalone(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.members = model, nn.ModuleList(model.members)
+        self.model, self.task, self.members = model, model.task, nn.ModuleList(model.members)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        model, images = self.model, self._unit(pixels)
-        if model.target.kind == "mask":
-            each = [m.weight * m(images, windows=not _any_size(model)) for m in model.members]
-            return (torch.stack(each).sum(0),)
-        logits = torch.stack([member.weight * member(images) for member in model.members]).sum(0)
-        logits = logits * torch.tensor(model.decision.scale) + torch.tensor(model.decision.bias)
-        chances = logits.sigmoid() if model.target.kind == "multilabel" else logits.softmax(dim=1)
-        return chances, model.decide(chances)
-
-    def _unit(self, pixels: Tensor) -> Tensor:
-        steps, axes = self.model.preprocessing, tuple(range(1, pixels.ndim))
-        if steps.intensity == "fixed":
-            return pixels.clamp(0, 255).round() / 255
-        if steps.intensity == "stretch":
-            low, high = pixels.amin(axes, keepdim=True), pixels.amax(axes, keepdim=True)
-            return ((pixels - low) / (high - low).clamp(min=1e-12) * 255).round() / 255
-        channels = []
-        for values, window in zip(pixels.split(1, dim=1), steps.windows, strict=True):
-            if window:
-                channels.append(((values - window[0]) / (window[1] - window[0])).clamp(0, 1))
-                continue
-            inside = (values > values.amin(axes, keepdim=True)).double()
-            share = inside / inside.sum(axes, keepdim=True).clamp(min=1)
-            centred = values - (share * values).sum(axes, keepdim=True)
-            spread = (share * centred * centred).sum(axes, keepdim=True).sqrt()
-            channels.append(0.5 + (centred.float() / (4 * spread.float() + 1e-12)).clamp(-4, 4))
-        return torch.cat(channels, dim=1).half().float()
+        model, images = self.model, self.model.preprocessing.scaled(pixels, torch)
+        images = (
+            images.half().float() if model.preprocessing.intensity == "standard" else images / 255
+        )
+        each = [m.weight * m(images, windows=not _any_size(model)) for m in model.members]
+        return self.task.graph_outputs(model.decision, torch.stack(each).sum(0))
 
 
 def input_shape(model: Model) -> tuple[int | None, ...]:
@@ -75,7 +54,7 @@ def write_onnx(model: Model, path: Path, card: str) -> None:
         raise ScanfitError("Export needs scanfit's `onnx` extra. Run: pip install onnx onnxscript")
     import onnx
 
-    steps, is_mask = model.preprocessing, model.target.kind == "mask"
+    steps = model.preprocessing
     shape = steps.shape or model.members[0].spec.shape
     free = range(2, 2 + steps.dims) if _any_size(model) else ()
     if free:  # the exporter takes a side that ends as 1, or needs no padding, for a rule
@@ -87,7 +66,7 @@ def write_onnx(model: Model, path: Path, card: str) -> None:
             Standalone(model).eval(),
             (torch.rand(2, steps.channels, *shape),),
             input_names=["resized"],
-            output_names=["on_model_grid"] if is_mask else ["probabilities", "decisions"],
+            output_names=list(model.task.exported),
             dynamic_shapes=(dict.fromkeys((0, *free), torch.export.Dim.DYNAMIC),),
             dynamo=True,
             verbose=False,
@@ -116,12 +95,12 @@ def write_onnx(model: Model, path: Path, card: str) -> None:
 
 
 def _add_resizing(graph: Any, model: Model) -> None:
-    """Leads from `image` to the exported networks, and from them to a mask of the image's size."""
+    """Leads from `image` to the exported networks, and lets the task finish the graph."""
     from onnx import TensorProto, helper, numpy_helper
 
-    from scanfit.model.resizing import Graph, to_input_grid, to_model_grid
+    from scanfit.pipeline.resizing import Graph, to_model_grid
 
-    steps, before, after = model.preprocessing, Graph("before"), Graph("after")
+    steps, before = model.preprocessing, Graph("before")
     batch = graph.input[0].type.tensor_type.shape.dim[0].dim_param
     names = ["channels", *(("height", "width") if steps.dims == 2 else "xyz")]
     channels, *sides = (size or name for size, name in zip(input_shape(model), names, strict=True))
@@ -132,13 +111,7 @@ def _add_resizing(graph: Any, model: Model) -> None:
         graph.initializer.append(numpy_helper.from_array(np.array(steps.spacing, float), "spacing"))
     resized = "image" if input_shape(model)[1] else to_model_grid(before, "image", steps, "spacing")
     before.single(resized, "resized")
-    if model.target.kind == "mask":
-        chances = to_input_grid(after, "on_model_grid", "image", steps.dims)
-        winners = after.ArgMax(after.single(chances, "probabilities"), axis=1, keepdims=0)
-        after.Gather(model.target.values, winners, out="decisions")
-        outputs = [batch, model.target.outputs, *sides]
-        graph.output[0].CopyFrom(described("probabilities", TensorProto.FLOAT, outputs))
-        graph.output.append(described("decisions", TensorProto.INT64, [batch, *sides]))
-    nodes = [*before.nodes, *graph.node, *after.nodes]
+    nodes = [*before.nodes, *graph.node]
     graph.ClearField("node")
     graph.node.extend(nodes)
+    model.task.finish_graph(graph, [batch, channels, *sides])

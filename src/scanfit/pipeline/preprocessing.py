@@ -1,7 +1,7 @@
 """From a decoded scan to what a network sees. Training, prediction and export share it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -52,11 +52,21 @@ class Preprocessing:
             raise ScanfitError(f"{name}: is {len(scan.shape)}D, but the model takes {self.dims}D")
         pixels = _central_square(scan.pixels) if self.crop else scan.pixels
         values = self._with_channels(resize(pixels, self.shape_for(scan)), name)
+        white = _white(pixels) if self.intensity == "fixed" else 255
+        (scaled,) = self.scaled(values[None], np, white)
+        return scaled.astype(np.float16 if self.intensity == "standard" else np.uint8)
+
+    def scaled(self, batch: Any, xp: Any, white: float = 255) -> Any:
+        """The intensity step. `xp` is numpy, or torch for the exported graph."""
+        each = {"axis": tuple(range(1, batch.ndim)), "keepdims": True}
         if self.intensity == "standard":
-            return np.stack(list(map(_standard, values, self.windows))).astype(np.float16)
-        low, high = (values.min(), values.max()) if self.intensity == "stretch" else _range(pixels)
-        unit = (values - low) / np.float32(max(high - low, 1e-12))
-        return (unit.clip(0, 1) * 255).round().astype(np.uint8)
+            channels = [batch[:, at : at + 1] for at in range(self.channels)]
+            parts = zip(channels, self.windows, strict=True)
+            return xp.concatenate([_standard(*part, xp, each) for part in parts], axis=1)
+        if self.intensity == "stretch":
+            batch = batch - xp.amin(batch, **each)
+            white = xp.amax(batch, **each).clip(min=1e-12)
+        return ((batch / white).clip(0, 1) * 255).round()
 
     def shape_for(self, scan: Scan) -> tuple[int, ...]:
         if self.shape or not (self.spacing and scan.spacing):
@@ -74,20 +84,25 @@ class Preprocessing:
         raise ScanfitError(f"{name}: has {len(values)} channels, but {self.channels} are needed")
 
 
-def _range(pixels: np.ndarray) -> tuple[float, float]:
-    """Black and white: the smallest usual range that holds the picture."""
-    if pixels.dtype == np.uint8:
-        return 0, 255
-    high = float(pixels.max())
-    return 0, next((white for white in (1, 255, 4095, 65535) if high <= white * 1.001), high)
+def _white(pixels: np.ndarray) -> float:
+    """The top of the smallest usual range that holds the picture."""
+    high = 255 if pixels.dtype == np.uint8 else float(pixels.max())
+    return next((white for white in (1, 255, 4095, 65535) if high <= white * 1.001), high)
 
 
-def _standard(values: np.ndarray, window: tuple[float, float] | None) -> np.ndarray:
+def _standard(values: Any, window: tuple[float, float] | None, xp: Any, each: Any) -> Any:
+    """The empty margin of a masked scan doesn't count, unless the rest has only one value."""
     if window:
         return ((values - window[0]) / (window[1] - window[0])).clip(0, 1)
-    inside = values[values > values.min()]  # without the empty margin of a masked scan
-    inside = inside if inside.size and inside.std() else values
-    return 0.5 + ((values - inside.mean()) / (4 * inside.std() + 1e-12)).clip(-4, 4)
+    inside, high = values > xp.amin(values, **each), xp.amax(values, **each)
+    inside = inside | (xp.amin(xp.where(inside, values, high), **each) == high)
+
+    def mean(x: Any) -> Any:
+        total, count = (xp.sum(part, dtype=xp.float64, **each) for part in (x * inside, inside))
+        return xp.asarray(total / count, dtype=xp.float32)
+
+    centred = values - mean(values)
+    return 0.5 + (centred / (4 * xp.sqrt(mean(centred * centred)) + 1e-12)).clip(-4, 4)
 
 
 def _central_square(pixels: np.ndarray) -> np.ndarray:
@@ -106,7 +121,7 @@ def prepare(survey: Survey, steps: Preprocessing, target: Target | None, clock: 
     A landmark is a row of a voxel's position; each structure has equally many. The facts name the
     structures that are `unknown` in the case, and say whether it `ignores` some voxels.
     """
-    masks = survey.structures if target and target.kind == "mask" else None
+    masks = survey.structures if target and survey.manifest.has_masks else None
     channels = {value: at for at, value in enumerate(target.values if target else ())}
     channels[IGNORED] = IGNORED_CHANNEL
 

@@ -1,7 +1,7 @@
 """Reading and preparing inputs for prediction, a few at a time and without the cache."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
@@ -15,7 +15,6 @@ from scanfit.parallel import spread
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.progress import bar
 
-Prepared = tuple[Source, Scan | None, np.ndarray]
 _EXAMPLES = 5
 
 
@@ -55,21 +54,24 @@ class Failures(dict[str, str]):
 
 
 def stream(
-    sources: list[Source], steps: Preprocessing, failures: Failures, keep_scans: bool
-) -> Generator[Prepared, None, None]:
-    """Yields the inputs that can be used, and adds the others to `failures`."""
+    sources: list[Source], steps: Preprocessing, failures: Failures, keep: Callable[[Scan], Any]
+) -> Generator[tuple[Source, Any, np.ndarray], None, None]:
+    """Yields each usable input, what to `keep` of its scan, and the prepared image.
 
-    def prepare(source: Source) -> tuple[Scan | None, np.ndarray] | str:
+    The other inputs are added to `failures`.
+    """
+
+    def prepare(source: Source) -> tuple[Any, np.ndarray] | str:
         try:
             scan = read_image(source)
-            return scan if keep_scans else None, steps(shrunk(scan, steps.limit), source.name)
+            return keep(scan), steps(shrunk(scan, steps.limit), source.name)
         except ScanfitError as error:
             return str(error)
 
-    def weigh(result: tuple[Scan | None, np.ndarray] | str) -> int:
+    def weigh(result: tuple[Any, np.ndarray] | str) -> int:
         if isinstance(result, str):
             return 0
-        return result[1].nbytes + (result[0].pixels.nbytes if result[0] else 0)
+        return result[1].nbytes + (result[0].pixels.nbytes if isinstance(result[0], Scan) else 0)
 
     with closing(spread(prepare, sources, weigh)) as results, bar("predicting") as show:
         for done, (source, result) in enumerate(zip(sources, results, strict=True), 1):

@@ -1,12 +1,17 @@
 """Images with saliency or masks on top. A volume is shown in three planes."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from PIL import Image
 
-from scanfit.report.content import Example
+from scanfit.charts import COLOURS
 
-#: Okabe and Ito's colours, which readers with colour blindness can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#555555")
+if TYPE_CHECKING:
+    from scanfit.tasks.reporting import Example
+
 _HEIGHT, _GAP = 240, 4
 
 

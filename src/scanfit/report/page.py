@@ -4,8 +4,10 @@ import base64
 import io
 from collections.abc import Iterable
 
+from PIL.Image import Image
+
 from scanfit.report import figures, words
-from scanfit.report.content import Content, Example
+from scanfit.report.content import Content
 from scanfit.report.overlays import overlay
 from scanfit.report.templating import templates
 
@@ -16,12 +18,15 @@ def render(content: Content) -> str:
         .get_template("report.html")
         .render(
             content=content,
+            task=content.task,
             metrics=content.metrics,
             verdict=words.verdict(content),
             methods=words.methods(content),
             outcome_charts=_embedded(figures.outcome_charts(content)),
             training_charts=_embedded(figures.training_charts(content)),
-            examples=[(example.caption, _picture(example)) for example in content.examples],
+            examples=[
+                (example.caption, _picture(overlay(example))) for example in content.examples
+            ],
         )
     )
 
@@ -30,9 +35,9 @@ def _embedded(charts: Iterable[figures.Chart]) -> list[tuple[str, str]]:
     return [(caption, _address("svg+xml", svg.encode())) for caption, svg in charts]
 
 
-def _picture(example: Example) -> str:
+def _picture(picture: Image) -> str:
     encoded = io.BytesIO()
-    overlay(example).save(encoded, "PNG", compress_level=3)
+    picture.save(encoded, "PNG", compress_level=3)
     return _address("png", encoded.getvalue())
 
 

@@ -169,6 +169,13 @@ def mean_of_defined(columns: np.ndarray) -> np.ndarray:
 def interval_text(found: Estimate, digits: int = 3) -> str:
     if found["value"] is None:
         return "undefined"
+    if (
+        0
+        < (size := max(abs(end or 0) for end in (found["value"], found["low"], found["high"])))
+        < 0.01
+    ):
+        digits = 1 - math.floor(math.log10(size))
+    digits = 1 if size >= 100 else digits
     if found["low"] is None or found["high"] is None:
         return f"{found['value']:.{digits}f}"
     return f"{found['value']:.{digits}f} ({found['low']:.{digits}f} to {found['high']:.{digits}f})"

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from scanfit.stats.bootstrap import (
     support_of_mean,
     too_few,
 )
+from scanfit.stats.summary import Outcomes
 
 METRICS = ("dice", "hd95", "surface_dice", "false_positive_rate")
 #: Surfaces this close count as the same, in millimetres (pixels where there is no spacing).
@@ -23,26 +23,18 @@ TOLERANCE = 1.0
 
 
 @dataclass(frozen=True)
-class MaskOutcomes:
+class MaskOutcomes(Outcomes):
     """`scores` is cases × structures × `METRICS`, NaN where one is undefined.
 
     The structures `left_out` don't enter the means of Dice and of the distances.
     """
 
-    headline: ClassVar[str] = "dice"
+    headline = "dice"
+    cells = ("scores",)
 
     classes: tuple[str, ...]
     scores: np.ndarray
     left_out: tuple[str, ...] = ()
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def __getitem__(self, rows: np.ndarray) -> "MaskOutcomes":
-        return replace(self, scores=self.scores[rows])
-
-    def joined(self, others: list["MaskOutcomes"]) -> "MaskOutcomes":
-        return replace(self, scores=np.concatenate([part.scores for part in (self, *others)]))
 
     def without_rare(self, patients: np.ndarray) -> "MaskOutcomes":
         """Leaves the structures that too few patients have out of the means."""
@@ -58,11 +50,7 @@ class MaskOutcomes:
             found |= {f"{metric}/{name}": each[:, at] for at, name in enumerate(self.classes)}
         return found
 
-    def measure_headline(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        return {"dice": self.measure(weights)["dice"]}
-
     def supports(self, patients: np.ndarray) -> dict[str, Support]:
-        """What each figure of `measure` rests on."""
         found: dict[str, Support] = {}
         for metric, scores in zip(METRICS, np.moveaxis(self.scores, -1, 0), strict=True):
             defined, kept = np.isfinite(scores), self._kept(metric)

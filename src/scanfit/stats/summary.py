@@ -2,17 +2,50 @@
 
 import math
 import re
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from scanfit.stats.bootstrap import Estimate, estimate, paired
-from scanfit.stats.classification import ClassOutcomes
-from scanfit.stats.segmentation import MaskOutcomes
+from scanfit.stats.bootstrap import Estimate, Support, estimate, paired
 
-Outcomes: TypeAlias = ClassOutcomes | MaskOutcomes
 
-_OF_PROBABILITIES = ("auc", "average_precision", "brier")
+@dataclass(frozen=True)
+class Outcomes:
+    """What a model did on some cases. The fields that `cells` names have a row for each.
+
+    `headline` is the main metric, and the `smooth` ones don't jump when one case changes sides.
+    """
+
+    headline: ClassVar[str]
+    cells: ClassVar[tuple[str, ...]]
+    smooth: ClassVar[tuple[str, ...]] = ()
+
+    def __len__(self) -> int:
+        return len(getattr(self, self.cells[0]))
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return replace(self, **{name: getattr(self, name)[rows] for name in self.cells})
+
+    def joined(self, others: Sequence["Outcomes"]) -> Self:
+        parts = {n: np.concatenate([getattr(o, n) for o in (self, *others)]) for n in self.cells}
+        return replace(self, **parts)
+
+    def without_rare(self, patients: np.ndarray) -> Self:
+        """With what is too rare to enter the means named in `left_out`."""
+        return self
+
+    def measure(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """Each metric for each row of weights, which are draws × cases."""
+        raise NotImplementedError
+
+    def measure_headline(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        return {self.headline: self.measure(weights)[self.headline]}
+
+    def supports(self, patients: np.ndarray) -> dict[str, Support]:
+        """What each figure of `measure` rests on."""
+        raise NotImplementedError
 
 
 def summarise(outcomes: Outcomes, patients: np.ndarray, *, brief: bool = False) -> dict[str, Any]:
@@ -22,8 +55,8 @@ def summarise(outcomes: Outcomes, patients: np.ndarray, *, brief: bool = False) 
     """
     found: dict[str, Any] = {"cases": len(patients), "patients": len(np.unique(patients))}
     outcomes = outcomes.without_rare(patients)
-    if outcomes.left_out:
-        found["left_out"] = list(outcomes.left_out)
+    if left_out := getattr(outcomes, "left_out", ()):
+        found["left_out"] = list(left_out)
     measure, supports = (
         outcomes.measure_headline if brief else outcomes.measure,
         outcomes.supports(patients),
@@ -39,15 +72,11 @@ def differences(one: Outcomes, other: Outcomes, patients: np.ndarray) -> dict[st
     """`other` less `one`, on the same cases. The same predictions differ by exactly 0."""
     one, other = one.without_rare(patients), other.without_rare(patients)
     supports = {
-        name: support.of_difference(smooth=name.partition("/")[0] in _OF_PROBABILITIES)
+        name: support.of_difference(smooth=name.partition("/")[0] in one.smooth)
         for name, support in one.supports(patients).items()
     }
     found = estimate(paired(one.measure, other.measure), patients, supports=supports)
-    if all(
-        np.array_equal(cells, vars(other)[name], equal_nan=True)
-        for name, cells in vars(one).items()
-        if isinstance(cells, np.ndarray)
-    ):
+    if all(np.array_equal(getattr(one, n), getattr(other, n), equal_nan=True) for n in one.cells):
         return {
             n: Estimate(value=f["value"], low=f["value"], high=f["value"]) for n, f in found.items()
         }

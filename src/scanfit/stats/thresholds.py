@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scanfit.stats.classification import curve
+from scanfit.stats.curves import curve
 
 
 def choose_threshold(truth: np.ndarray, scores: np.ndarray, rule: str) -> float:

@@ -1,17 +1,19 @@
 """Everything that differs between tasks. Nothing outside this folder asks which task it is."""
 
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
-from scanfit.dataset.study import Memory, Study, make_study
+from scanfit.dataset.study import Memory, Study
 from scanfit.dataset.survey import Survey
 from scanfit.dataset.target import Target
 from scanfit.recipe.options import Options
 from scanfit.tasks.task import Task
 
-#: Each is a module here, with a class of the same name. It is imported when it is first needed.
-TASKS = ("segment", "classify", "rubik", "masked")
+#: The tasks with labels. Each is a module here, with a class of the same name. The first that
+#: finds a target in the data gets it.
+TASKS = ("segment", "classify")
 
 
 def task_named(name: str) -> type[Task]:
@@ -24,14 +26,20 @@ def task_for(target: Target | None) -> Task:
     return next(task for task in map(task_named, TASKS) if target.kind in task.kinds)(target)
 
 
+def task_of_run(metrics: dict[str, Any]) -> Task:
+    """As far as metrics.json describes it."""
+    stored = metrics["task"]
+    return task_for(Target(stored["kind"], tuple(stored["classes"]), stored["positive"]))
+
+
 def study_of(
     survey: Survey, options: Options, memory: Memory | None = None, labelled: bool = True
 ) -> tuple[Task, Study]:
     """The task that the data has, and its splits. Without `labelled`, labels only stratify them."""
     plain = len({case.labels for case in survey.cases}) in range(2, 51)
-    study = make_study(
+    targets = (task_named(name).target_in(survey, options) for name in TASKS)
+    study = task_for(next(filter(None, targets), None) if labelled or plain else None).study(
         survey,
-        survey.target(options.positive) if labelled or plain else None,
         memory=memory,
         seed=options.seed,
         test_fraction=options.test_fraction,

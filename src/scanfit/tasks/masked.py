@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scanfit.dataset.study import Study
+from scanfit.dataset.target import Target
 from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.feed import Feed
 from scanfit.recipe.recipe import Augment, Recipe
-from scanfit.tasks.patches import MARGIN
+from scanfit.tasks.reporting import Example, Pretraining
+from scanfit.tasks.segment.patches import MARGIN
 from scanfit.tasks.task import Objective, Task
 
 _BLOCKS_PER_SIDE = 8
@@ -20,6 +22,10 @@ _BLOCKS_PER_SIDE = 8
 class Masked(Task):
     name = role = "masked"
     uses = ("upsample", "hidden_share")
+
+    @property
+    def report(self) -> Pretraining:
+        return Pretraining(Target(self.name, ()), "a masked autoencoder")
 
     def objective(
         self,
@@ -68,3 +74,9 @@ class HiddenBlocks:
 
     def scores(self, tallies: np.ndarray, rows: np.ndarray) -> dict[str, float]:
         return {}
+
+    def examples(self, row: int) -> list[Example]:
+        shown, whole = (
+            x[0].cpu().numpy() for x in self.batch(np.array([row]), np.random.default_rng(0), False)
+        )
+        return [Example("A patch", whole[:-1]), Example("With blocks hidden", shown)]

@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scanfit.dataset.study import Study
+from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError
 from scanfit.nets.cube import choose_permutations
 from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.feed import Feed, unit
 from scanfit.recipe.recipe import Recipe
 from scanfit.store import Store
+from scanfit.tasks.reporting import Example, Pretraining
 from scanfit.tasks.task import Objective, Task
 
 #: Half turns about the vertical axis and about the side-to-side one. Each flips two axes.
@@ -39,6 +41,10 @@ class Rubik(Task):
     name = role = "rubik"
     uses = ("grid", "permutations", "loss_weights")
     brief_cases = 96
+
+    @property
+    def report(self) -> Pretraining:
+        return Pretraining(Target(self.name, ()), "Rubik's Cube+")
 
     def objective(
         self,
@@ -121,6 +127,20 @@ class Puzzles:
         names = ("order_accuracy", "turn_accuracy", "mask_accuracy")
         found = zip(names, tallies.mean(axis=0).tolist(), self.recipe.loss_weights, strict=True)
         return {name: accuracy for name, accuracy, weight in found if weight}
+
+    def examples(self, row: int) -> list[Example]:
+        shown, grid = (
+            self.batch(np.array([row]), np.random.default_rng(0), False)[0],
+            self.recipe.grid,
+        )
+        cubes = np.pad(shown[0].cpu().numpy(), [(0, 0), (0, 0), (0, 1), (0, 1), (0, 1)])
+        cubes = cubes.reshape(*grid, *cubes.shape[1:]).transpose(3, 0, 4, 1, 5, 2, 6)
+        puzzle = cubes.reshape(len(cubes), *np.multiply(grid, np.add(self.shape, 1)))
+        middle = tuple(side // 2 for side in self.shape)
+        return [
+            Example("A volume", self.feed.store.arrays[row][0]),
+            Example("Its cubes, reordered, turned and masked", puzzle, at=middle),
+        ]
 
     def _corners(self, row: int, rng: np.random.Generator) -> np.ndarray:
         """Each cube lies at a random place in its cell, so that edges don't give the order away."""

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
 from scanfit.dataset.audit import Audit, audit
+from scanfit.dataset.study import Study, make_study
+from scanfit.errors import ScanfitError
+from scanfit.files import Outputs, remove_temporaries, write_csv
+from scanfit.pipeline.stream import Failures, stream
 from scanfit.tasks.decision import Decision
+from scanfit.tasks.reporting import Example, Figures, Reporting
 
 if TYPE_CHECKING:
+    import pandas as pd
     from torch import Tensor
 
-    from scanfit.dataset.study import Study
+    from scanfit.dataset.survey import Survey
     from scanfit.dataset.target import Target
+    from scanfit.io.scan import Scan, Source
     from scanfit.model.model import Model
     from scanfit.nets.ridge import Probe
     from scanfit.nets.spec import NetSpec, Role
     from scanfit.pipeline.feed import Feed
+    from scanfit.recipe.options import Options
     from scanfit.recipe.recipe import Recipe
     from scanfit.stats.summary import Outcomes
     from scanfit.store import Store
@@ -26,7 +38,7 @@ if TYPE_CHECKING:
 #: The options and recipe keys that only some tasks use.
 _SPECIFIC = """threshold positive balance single_output hidden hidden_relu crop upsample grid
 permutations loss_weights hidden_share"""
-_MOST_PATCHES_PER_SCAN = 16
+_MOST_PATCHES_PER_SCAN, _PIXELS_AT_ONCE = 16, 24_000_000
 
 
 class Objective(Protocol):
@@ -61,6 +73,8 @@ class Task:
     uses: ClassVar[tuple[str, ...]] = ()
     #: How many validation cases a brief look during training takes.
     brief_cases: ClassVar[int] = 8
+    #: The outputs of the exported graph.
+    exported: ClassVar[tuple[str, ...]]
 
     target: Target | None = None
 
@@ -74,8 +88,26 @@ class Task:
         """The options and recipe keys that mean nothing for this task and target."""
         return frozenset(_SPECIFIC.split()).difference(self.uses)
 
+    @property
+    def report(self) -> Reporting:
+        raise NotImplementedError
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """How further data must be read to be scored."""
+        return {"task": self.name}
+
+    @classmethod
+    def target_in(cls, survey: Survey, options: Options) -> Target | None:
+        """None unless the data is for this task."""
+        return None
+
+    def study(self, survey: Survey, **options: Any) -> Study:
+        """The data with its answers and splits. The options are those of `make_study`."""
+        return make_study(survey, self.target, **options)
+
     def audit(self, study: Study) -> Audit:
-        return audit(study)
+        return audit(study, {}, [])
 
     def mirror_axes(self, study: Study) -> tuple[int, ...]:
         """The axes along which the training data shows that mirroring keeps the labels true."""
@@ -142,13 +174,49 @@ class Task:
         decision = self.decide(
             study, np.concatenate(folds), np.vstack(known) if known else None, rule
         )
-        return decision, outcomes[0].joined(outcomes[1:])  # type: ignore[arg-type]
+        return decision, outcomes[0].joined(outcomes[1:])
 
     def headline(self, outcomes: Outcomes) -> tuple[str, float]:
         """The main metric and its value, which is NaN if undefined."""
         cases = np.arange(len(outcomes))
         found = outcomes.without_rare(cases).measure_headline(np.ones((1, len(cases))))
         return outcomes.headline, float(found[outcomes.headline][0])
+
+    def stated(self, decision: Decision) -> Figures:
+        """What metrics.json says of the decision."""
+        return {}
+
+    def table(self, decision: Decision, outcomes: Any) -> dict[str, Any]:
+        """The columns of predictions.csv."""
+        raise NotImplementedError
+
+    def outcomes_in(self, tables: list[pd.DataFrame]) -> list[Any]:
+        """The inverse of `table`, for several runs on the same cases, made comparable."""
+        raise NotImplementedError
+
+    def write_official(self, folder: Path, study: Study, outcomes: Any, figures: Figures) -> None:
+        """The file of test results that a public benchmark asks for, if any."""
+
+    def predict(self, model: Model, sources: list[Source], failures: Failures) -> Any:
+        """The answers, or an error that holds those of the inputs that could be used."""
+        raise NotImplementedError
+
+    def write(
+        self, model: Model, sources: list[Source], out: Path, failures: Failures
+    ) -> pd.DataFrame:
+        """Predicts into `out`. The result has `image` and `unusual` among its columns."""
+        raise NotImplementedError
+
+    def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
+        """A map for a prepared image, and its picture."""
+        raise NotImplementedError
+
+    def graph_outputs(self, decision: Decision, outputs: Tensor) -> tuple[Tensor, ...]:
+        """From the members' weighted outputs to those that are `exported`."""
+        return (outputs,)
+
+    def finish_graph(self, graph: Any, sizes: list[Any]) -> None:
+        """Changes the ONNX graph, whose input `image` has these sizes."""
 
 
 @dataclass(frozen=True)
@@ -215,3 +283,42 @@ class PerImage(Task):
         if outputs is None:
             outputs = model.logits([store.arrays[row][0] for row in rows])
         return self.outcomes(model.decision, outputs, study, rows)
+
+    def columns(self, decision: Decision, outputs: np.ndarray) -> dict[str, Any]:
+        """`prediction`, and what goes with it, for raw outputs."""
+        raise NotImplementedError
+
+    def out_of_range(self, scan: Scan) -> bool:
+        """Whether a scan is unusual in a way that its prepared image no longer shows."""
+        return False
+
+    def predict(self, model: Model, sources: list[Source], failures: Failures) -> pd.DataFrame:
+        failures.raise_with(table := self._predicted(model, sources, failures))
+        return table
+
+    def write(
+        self, model: Model, sources: list[Source], out: Path, failures: Failures
+    ) -> pd.DataFrame:
+        if out.is_dir():
+            raise ScanfitError(f"--out {out} is a folder. Name a CSV file, such as {out}/p.csv.")
+        with Outputs(out.parent, "scanfit predict") as outputs:
+            outputs.require_free([out])
+            if len(table := self._predicted(model, sources, failures)):
+                write_csv(out, table)
+        remove_temporaries([out])
+        return table
+
+    def _predicted(self, model: Model, sources: list[Source], failures: Failures) -> pd.DataFrame:
+        import pandas as pd
+
+        names: list[str] = []
+        outputs, unusual = [np.zeros((0, self.outputs))], [np.zeros(0, bool)]
+        count = max(1, _PIXELS_AT_ONCE // math.prod(model.preprocessing.shape or ()))
+        with closing(stream(sources, model.preprocessing, failures, self.out_of_range)) as prepared:
+            while batch := list(itertools.islice(prepared, count)):
+                inputs, outside, images = zip(*batch, strict=True)
+                names += [source.name for source in inputs]
+                outputs.append(model.logits(images))
+                unusual.append(model.novelty.unusual(images) | outside)
+        columns = self.columns(model.decision, np.vstack(outputs))
+        return pd.DataFrame({"image": names} | columns | {"unusual": np.concatenate(unusual)})

@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
 
 from scanfit.clock import Clock
-from scanfit.dataset.audit import Audit, audit
-from scanfit.dataset.study import make_study
+from scanfit.dataset.audit import Audit
 from scanfit.dataset.survey import DEFAULT_LIMIT, survey
 from scanfit.io.findings import Finding
 from scanfit.io.layouts import Data, find, gather
 from scanfit.recipe.options import CheckOptions, parse_options
+from scanfit.tasks import study_of
 
 
 @overload
@@ -31,9 +31,8 @@ def check(
     if len(surveyed.problems()) == len(manifest.cases):
         found = Audit("no usable images", {}, {}, manifest.findings)
     else:
-        sound = surveyed.sound_part()
-        target, share = sound.target(checked.positive), checked.test_fraction
-        found = audit(make_study(sound, target, seed=checked.seed, test_fraction=share))
+        task, study = study_of(surveyed.sound_part(), checked)
+        found = task.audit(study)
     no_labels = [Finding("no labels", manifest.no_labels)] if manifest.no_labels else []
     found = replace(found, findings=surveyed.unusable() + no_labels + found.findings)
     return found.as_dict() if json else found

@@ -8,11 +8,8 @@ from typing import Unpack
 from torch import nn
 
 from scanfit.clock import Clock
-from scanfit.dataset.audit import audit
-from scanfit.dataset.study import make_study
 from scanfit.dataset.survey import survey
 from scanfit.device import out_of_memory_explained, pick_device
-from scanfit.errors import ScanfitError
 from scanfit.io.layouts import Data, find, gather
 from scanfit.model.folder import StoredRun
 from scanfit.pipeline.preprocessing import prepare
@@ -41,29 +38,18 @@ def evaluate(
     folder, stored = Path(out), StoredRun(Path(run))
     Workspace(folder).require_unused()
     model = stored.model(pick_device(checked.device, checked.precision), module)
-    target, clock = model.target, Clock()
-    expected = {
-        "task": "segment" if target.kind == "mask" else "classify",
-        "usual_label": stored.json["label"],
-        "channels": model.preprocessing.channel_names,
-        "findings": target.classes if target.kind == "multilabel" else (),
-        "positive": target.groups[target.positive] if target.groups else (),
-    }
-    manifest = find(gather(data, *more), **checked.layout | expected).require_labels()
-    if manifest.has_masks != (target.kind == "mask"):
-        wanted = "masks" if target.kind == "mask" else "classes"
-        raise ScanfitError(
-            f"{run} predicts {wanted}, and the data has none. Give data with {wanted}."
-        )
+    task, target, clock = model.task, model.target, Clock()
+    expected = {"usual_label": stored.json["label"], "channels": model.preprocessing.channel_names}
+    manifest = find(gather(data, *more), **checked.layout | expected | task.layout).require_labels()
     surveyed = survey(manifest, model.preprocessing.limit, clock).require_sound().matched_to(target)
 
-    study = make_study(surveyed, target, memory=stored.memory(), all_test=True)
-    found, rows = audit(study), study.splits.rows("test")
+    study = task.study(surveyed, memory=stored.memory(), all_test=True)
+    found, rows = task.audit(study), study.splits.rows("test")
     found = replace(found, facts={k: v for k, v in found.facts.items() if k != "Splits"})
     for finding in found.findings:
         warn(str(finding))
     store = prepare(surveyed, model.preprocessing, target, clock)
-    scored = {"test": (rows, model.task.assess(model, study, store, rows))}
+    scored = {"test": (rows, task.assess(model, study, store, rows))}
     provenance = stored.json | {"evaluation": "scanfit evaluate RUN DATA --out DIR"}
     Publication(study, found, model, store, scored, provenance).write(folder, checked.report_images)
     return Result(folder)

@@ -12,13 +12,11 @@ from scanfit.io.layouts import gather
 from scanfit.io.scan import Source
 from scanfit.io.writers import split_suffix
 from scanfit.model.model import Model
-from scanfit.model.saliency import saliency
+from scanfit.pipeline.per_input import output_paths
 from scanfit.pipeline.stream import Failures, stream
 from scanfit.progress import say
-from scanfit.report.content import Example
 from scanfit.report.overlays import overlay
 from scanfit.workflows.load import as_model
-from scanfit.workflows.per_input import output_paths
 
 
 @out_of_memory_explained()
@@ -29,7 +27,7 @@ def explain(
     out: str | os.PathLike[str] | None = None,
     device: str = "auto",
 ) -> list[np.ndarray]:
-    """A saliency map for each input's likeliest class, drawn into the folder `out` as PNG.
+    """A saliency map for each input's answer, drawn into the folder `out` as PNG.
 
     The maps are on the grid that the model sees. They show where the model looks, and are no
     evidence that it is right. For a segmentation model, the map is the predicted mask.
@@ -44,8 +42,8 @@ def explain(
     with Outputs(folder, "scanfit explain") as outputs:
         paths = output_paths(sources, path_of, outputs, failures) if out else {}
         sources = list(paths) if out else sources
-        for source, _, image in stream(sources, model.preprocessing, failures, keep_scans=False):
-            found, example = _explained(model, image)
+        for source, _, image in stream(sources, model.preprocessing, failures, lambda _: None):
+            found, example = model.task.explain(model, image)
             if out and not outputs.is_users(paths[source]):
                 with atomic(paths[source]) as temporary:
                     overlay(example).save(temporary)
@@ -58,11 +56,3 @@ def explain(
         say(f"Wrote {drawn} overlays to {out}")
     failures.raise_with(dict(maps))
     return [found for _, found in maps]
-
-
-def _explained(model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
-    if model.target.kind == "mask":
-        mask = model.mask(image, image.shape[1:])
-        return mask, Example("", image, mask=model.target.mask_lookup()[mask])
-    heat = saliency(model, image, int(model.logits([image])[0].argmax()))
-    return heat, Example("", image, heat=heat)

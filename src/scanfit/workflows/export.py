@@ -26,7 +26,7 @@ def export(
         outputs.require_free([path, card_path])
         model = stored.model(pick_device("cpu", "fp32"), module)
         with stored.reading("metrics.json") as file:
-            card = model_card(stored.json, read_json(file), input_shape(model))
+            card = model_card(model.task.report, stored.json, read_json(file), input_shape(model))
         write_onnx(model, path, card)
         write_text(card_path, card)
     say(f"Wrote {path} and {card_path}")

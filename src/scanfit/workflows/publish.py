@@ -1,6 +1,6 @@
 """From outcomes to metrics.json, the tables and the report."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,11 @@ from scanfit.model.member import Member
 from scanfit.model.model import Model
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.progress import warn
-from scanfit.report.content import Content, Example
+from scanfit.report.content import Content
 from scanfit.report.page import render
-from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.summary import Outcomes, by_level, summarise
 from scanfit.store import Store
-from scanfit.workflows.examples import examples
 from scanfit.workflows.session import Session
-from scanfit.workflows.tables import outcomes_table, splits_table, write_medmnist_result
 
 _FEW_FOR_A_THRESHOLD = 50
 _NOTES = {
@@ -47,13 +44,13 @@ class Publication:
 
     def write(self, folder: Path, images: bool, folds: np.ndarray | None = None) -> None:
         study, model, patients = self.study, self.model, self.study.survey.patients
-        task = {name: getattr(model.target, name) for name in ("kind", "classes", "positive")}
-        metrics: dict[str, Any] = {"task": task}
-        content = Content(metrics, self.audit, self.provenance, self.history)
+        task, fields = model.task, ("kind", "classes", "positive")
+        metrics: dict[str, Any] = {"task": {name: getattr(model.target, name) for name in fields}}
+        content = Content(task.report, metrics, self.audit, self.provenance, self.history)
         for name, (rows, outcomes) in self.scored.items():
-            if isinstance(outcomes, ClassOutcomes) and study.survey.manifest.medmnist:
-                outcomes = replace(outcomes, medmnist=True)
-            table = outcomes_table(study, model, rows, outcomes)
+            cases = splits_table(study).iloc[rows].reset_index(drop=True)
+            own = {"image": cases.pop("image")} | task.table(model.decision, outcomes)
+            table = pd.concat([pd.DataFrame(own), cases], axis=1)
             if name == "test":
                 table["unusual"] = model.novelty.unusual(
                     [self.store.arrays[row][0] for row in rows]
@@ -69,14 +66,12 @@ class Publication:
             if leads:
                 content.lead, content.outcomes = name, outcomes
                 metrics |= self._breakdown(rows, outcomes)
-                content.examples = examples(model, self.store, rows, outcomes) if images else []
-        if model.decision.thresholds:
-            metrics["threshold"] = {
-                k: v for k, v in asdict(model.decision).items() if k not in ("scale", "bias")
-            }
-        if undecided := model.decision.undecided(model.target):
-            metrics["threshold"]["undecided"] = undecided
-        metrics |= self.extra
+                if trivial := task.report.trivial(metrics[name], outcomes):
+                    metrics["trivial"] = trivial
+                if images:
+                    arrays = [self.store.arrays[row] for row in rows]
+                    content.examples = task.report.examples(model, arrays, outcomes)
+        metrics |= task.stated(model.decision) | self.extra
         write_json(folder / "metrics.json", metrics)
         write_text(folder / "report.html", render(content))
 
@@ -89,8 +84,7 @@ class Publication:
             summarise(outcomes, patients),
             int((~clean).sum()),
         )
-        if isinstance(outcomes, ClassOutcomes) and (name := self.study.survey.manifest.medmnist):
-            write_medmnist_result(folder, name, outcomes, metrics["test_all"])
+        self.model.task.write_official(folder, self.study, outcomes, metrics["test_all"])
         if not clean.any():
             warn("The model has seen every one of these cases, so there is no test figure.")
             return "test_all", rows, outcomes
@@ -110,6 +104,19 @@ class Publication:
         if sites is not None:
             found["sites"] = by_level(outcomes, patients, sites[rows], brief=False)
         return found
+
+
+def splits_table(study: Study) -> pd.DataFrame:
+    """Patients appear as numbers. `digest` identifies a file's content."""
+    columns = {
+        "image": [case.image.name for case in study.survey.cases],
+        "split": study.splits.names,
+        "patient": study.survey.patients + 1,
+        "site": study.dealer.sites,
+        "leak": study.leaking & (study.splits.names == "test"),
+        "digest": study.survey.fact("digest"),
+    }
+    return pd.DataFrame(columns)
 
 
 def write_history_and_splits(folder: Path, study: Study, history: list[dict[str, Any]]) -> None:
@@ -145,7 +152,6 @@ def publish_run(
         )
     if decision.thresholds:
         provenance["recipe"]["threshold"] = decision.rule
-    provenance["kept"] = [f"{m.spec.title} ({m.weight:.2f})" for m in model.members]
     write_history_and_splits(folder, study, history)
     publication = Publication(
         study,
@@ -172,29 +178,10 @@ def publish_pretraining(
     study, folder = session.study, session.workspace.folder
     held_out = {name[4:]: value for name, value in history[-1].items() if name[:4] == "val_"}
     metrics = {"task": {"kind": session.task.name}, "pretext": held_out}
-    content = Content(metrics, session.audit, provenance, history)
+    content = Content(session.task.report, metrics, session.audit, provenance, history)
     if session.options.report_images:
-        content.examples = _puzzle(objective, member.spec, study.splits.rows("train")[:1])
+        content.examples = objective.examples(study.splits.rows("train")[0])
     write_history_and_splits(folder, study, history)
     write_json(folder / "metrics.json", metrics)
     write_text(folder / "report.html", render(content))
     save_run(folder, (steps, member), study.memory(), provenance)
-
-
-def _puzzle(objective: Any, spec: Any, row: np.ndarray) -> list[Example]:
-    """A training image, and what the network is shown of it."""
-    inputs, targets = objective.batch(row, np.random.default_rng(0), False)
-    shown, whole = inputs[0].cpu().numpy(), objective.feed.store.arrays[row[0]][0]
-    if spec.role == "masked":
-        return [
-            Example("A patch", targets[0, :-1].cpu().numpy()),
-            Example("With blocks hidden", shown),
-        ]
-    cubes = np.pad(shown, [(0, 0), (0, 0), (0, 1), (0, 1), (0, 1)])
-    cubes = cubes.reshape(*objective.recipe.grid, *cubes.shape[1:]).transpose(3, 0, 4, 1, 5, 2, 6)
-    puzzle = cubes.reshape(len(cubes), *np.multiply(objective.recipe.grid, np.add(spec.shape, 1)))
-    middle = tuple(side // 2 for side in spec.shape)
-    return [
-        Example("A volume", whole),
-        Example("Its cubes, reordered, turned and masked", puzzle, at=middle),
-    ]

@@ -1,13 +1,15 @@
 """What a finished command hands back."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scanfit.files import read_csv, read_json
-from scanfit.report.words import left_out_sentence, undecided_sentence
+from scanfit.report.words import left_out_sentence
 from scanfit.stats.bootstrap import interval_text
+from scanfit.tasks import task_of_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,26 +46,35 @@ class Result(os.PathLike[str]):
     def __repr__(self) -> str:
         if os.environ.get("RANK", "0") != "0":
             return ""
-        metrics, lines = self.metrics, []
-        for key, title in _HEADLINES.items():
-            if key in metrics and (key != "test_all" or metrics["leaking_cases"]):
-                names = [
-                    name for name in ("auc", "accuracy", "kappa", "dice") if name in metrics[key]
-                ]
-                figures = ", ".join(f"{name} {interval_text(metrics[key][name])}" for name in names)
-                lines.append(f"{title}, {metrics[key]['cases']} cases: {figures}")
-                if left_out := left_out_sentence(metrics[key]):
-                    lines.append(f"  {left_out}")
-        if undecided := undecided_sentence(metrics):
-            lines.append(undecided)
-        for trained, sites in metrics.get("leave_site_out", {}).items():
-            cells = (
-                f"{site} {interval_text(f.get('auc') or f['dice'])}" for site, f in sites.items()
-            )
-            lines.append(f"Trained on {trained}: {', '.join(cells)}")
-        lines += [
-            f"Held-out {name}: {value:.3f}" for name, value in metrics.get("pretext", {}).items()
-        ]
+        metrics = self.metrics
+        lines = [f"Held-out {name}: {x:.3f}" for name, x in metrics.get("pretext", {}).items()]
+        lines = lines if "pretext" in metrics else list(filter(None, _figures(metrics)))
+        if rows := metrics.get("leaderboard"):
+            lines += _leaderboard(rows)
         if "search" in metrics:
             lines.append(read_csv(self.folder / "search.csv").to_string(index=False))
         return "\n".join([*lines, f"Report: {self.report}"])
+
+
+def _figures(metrics: dict[str, Any]) -> Iterator[str]:
+    report = task_of_run(metrics).report
+    yield metrics.get("trivial", "")
+    for key, title in _HEADLINES.items():
+        if (found := metrics.get(key)) and (key != "test_all" or metrics["leaking_cases"]):
+            figures = (f"{n} {interval_text(found[n])}" for n in report.main if n in found)
+            yield f"{title}, {found['cases']} cases: {', '.join(figures)}"
+            yield left_out_sentence(found) and f"  {left_out_sentence(found)}"
+    yield report.caveat(metrics)
+    for trained, sites in metrics.get("leave_site_out", {}).items():
+        cells = (f"{site} {interval_text(found[report.main[0]])}" for site, found in sites.items())
+        yield f"Trained on {trained}: {', '.join(cells)}"
+
+
+def _leaderboard(rows: list[dict[str, Any]]) -> Iterator[str]:
+    width = max(len("What was tried"), *(len(row["candidate"]) + 2 for row in rows))
+    yield f"{'What was tried':<{width}}  held-out score   cases  seconds  weight"
+    for row in rows:
+        value = interval_text({"value": row["score"], "low": None, "high": None})
+        score = "none" if row["score"] is None else f"{row['metric']} {value}"
+        numbers = f"{row['cases']:>8}{row['seconds']:>9.1f}{row['weight']:>8.2f}"
+        yield f"  {row['candidate']:<{width - 2}}{score:>16}{numbers}"

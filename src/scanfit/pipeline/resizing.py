@@ -1,4 +1,4 @@
-"""The resizing of `shrunk`, `Preprocessing` and `Model.mask`, as ONNX nodes for any input size.
+"""The resizing of `shrunk`, `Preprocessing` and of masks, as ONNX nodes for any input size.
 
 ONNX's own Resize doesn't average blocks first, as Pillow does, and so gives other pixels. Here
 each axis is multiplied with a matrix of Pillow's weights, which the graph computes from the sizes.

@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from scanfit.dataset.audit import Audit, audit, rare_classes, shortcuts
+from scanfit.dataset.classes import class_findings, positive_advice
+from scanfit.errors import ScanfitError
+from scanfit.files import write_text
 from scanfit.stats.calibration import calibrate, log_losses
+from scanfit.tasks.classify.decisions import decided, decode, fit_decision, undecided
+from scanfit.tasks.classify.outcomes import ClassOutcomes
+from scanfit.tasks.classify.report import ClassReporting
+from scanfit.tasks.classify.tables import columns, comparable, read_outcomes
 from scanfit.tasks.decision import Decision
 from scanfit.tasks.mirror import safe_for_classes
+from scanfit.tasks.reporting import Example, Figures
 from scanfit.tasks.task import PerImage
 
 if TYPE_CHECKING:
+    import pandas as pd
     from torch import Tensor
 
     from scanfit.dataset.study import Study
+    from scanfit.dataset.survey import Survey
+    from scanfit.dataset.target import Target
     from scanfit.model.model import Model
     from scanfit.nets.ridge import Probe
     from scanfit.nets.spec import NetSpec
+    from scanfit.recipe.options import Options
     from scanfit.recipe.recipe import Recipe
-    from scanfit.stats.classification import ClassOutcomes
     from scanfit.stats.summary import Outcomes
     from scanfit.store import Store
 
+_FEW_CASES = 5
 _TEMPERATURES = 2 ** np.arange(-2, 3.5, 0.5)
 
 
@@ -31,6 +45,7 @@ class Classify(PerImage):
     name = "classify"
     kinds = ("binary", "multiclass", "ordinal", "multilabel")
     uses = ("threshold", "positive", "balance", "single_output", "hidden", "hidden_relu", "crop")
+    exported = ("probabilities", "decisions")
 
     @property
     def several(self) -> bool:
@@ -42,6 +57,47 @@ class Classify(PerImage):
         if self.target.kind == "binary":
             return super().ignored
         return super().ignored | {"single_output", *["threshold"] * (not self.several)}
+
+    @property
+    def report(self) -> ClassReporting:
+        return ClassReporting(self.target)
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        target = self.target
+        return super().layout | {
+            "findings": target.classes if self.several else (),
+            "positive": target.groups[target.positive] if target.groups else (),
+        }
+
+    @classmethod
+    def target_in(cls, survey: Survey, options: Options) -> Target | None:
+        return survey.target(options.positive)
+
+    def study(self, survey: Survey, **options: Any) -> Study:
+        if survey.manifest.has_masks:
+            raise ScanfitError("The run predicts classes, and the data has none. Give classes.")
+        truth = self.target.encode(survey.cases)
+        if not self.several and (odd := truth.sum(axis=1) != 1).any():
+            name, classes = survey.cases[odd.argmax()].image.name, ", ".join(self.target.classes)
+            raise ScanfitError(f"{name} needs exactly one of {classes} as label.")
+        return super().study(survey, truth=truth, **options)
+
+    def audit(self, study: Study) -> Audit:
+        target, classes = self.target, dict(zip(self.target.classes, study.truth.T, strict=True))
+        findings = class_findings(target, study.truth) + rare_classes(study, classes, _FEW_CASES)
+        marks = {f"class {name}": has for name, has in classes.items()}
+        positive = target.classes[target.positive] if target.kind == "binary" else None
+        nouns = {"ordinal": "ordered grades", "multilabel": "labels, any number of them per image"}
+        return replace(
+            audit(study, marks, findings + shortcuts(study, classes)),
+            description=f"two classes; the positive one is `{positive}`{positive_advice(target)}"
+            if positive
+            else f"{len(classes)} {nouns.get(target.kind, 'classes')}",
+            task="multilabel" if self.several else self.name,
+            classes=target.classes,
+            positive=positive,
+        )
 
     def mirror_axes(self, study: Study) -> tuple[int, ...]:
         return safe_for_classes(study, study.truth, self.several)
@@ -102,12 +158,13 @@ class Classify(PerImage):
         assert outputs is not None
         rule = rule or ("prevalence" if self.several else "youden")
         held_out = study.truth[rows], study.known[rows], study.survey.patients[rows]
-        return Decision.fit(self.target, outputs, *held_out, rule)
+        return fit_decision(self.target, outputs, *held_out, rule)
 
     def outcomes(
         self, decision: Decision, outputs: np.ndarray, study: Study, rows: np.ndarray
     ) -> ClassOutcomes:
-        return decision.outcomes(self.target, outputs, study.truth[rows], study.known[rows])
+        found = decided(decision, self.target, outputs, study.truth[rows], study.known[rows])
+        return replace(found, medmnist=bool(study.survey.manifest.medmnist))
 
     def pooled(
         self,
@@ -124,12 +181,53 @@ class Classify(PerImage):
         if not self.several:
             return decision, joined
         rows, logits, parts = np.concatenate(folds), np.vstack(outputs), []
-        undecided = np.isin(self.target.classes, decision.undecided(self.target))
+        never = np.isin(self.target.classes, undecided(decision, self.target))
         for own in (np.isin(rows, fold) for fold in folds):
             others = self.decide(study, rows[~own], logits[~own], rule)
             found = self.outcomes(others, logits[own], study, rows[own])
-            parts.append(replace(found, decided=found.decided & ~undecided))
+            parts.append(replace(found, decided=found.decided & ~never))
         return decision, parts[0].joined(parts[1:])
+
+    def stated(self, decision: Decision) -> Figures:
+        found = {
+            name: vars(decision)[name] for name in ("rule", "thresholds", "cases", "positives")
+        }
+        if names := undecided(decision, self.target):
+            found["undecided"] = names
+        return {"threshold": found} if decision.thresholds else {}
+
+    def columns(self, decision: Decision, outputs: np.ndarray) -> dict[str, Any]:
+        none = np.zeros(outputs.shape, bool)
+        return columns(decision, decided(decision, self.target, outputs, none, ~none))
+
+    def table(self, decision: Decision, outcomes: ClassOutcomes) -> dict[str, Any]:
+        known = zip(outcomes.classes, outcomes.known.T, strict=True)
+        labels = {"label": outcomes.named(outcomes.truth)}
+        return (
+            columns(decision, outcomes)
+            | labels
+            | {f"known_{n}": k for n, k in known if not k.all()}
+        )
+
+    def outcomes_in(self, tables: list[pd.DataFrame]) -> list[Any]:
+        return comparable([read_outcomes(table, self.target) for table in tables])
+
+    def write_official(self, folder: Path, study: Study, outcomes: Any, figures: Figures) -> None:
+        import pandas as pd
+
+        if name := study.survey.manifest.medmnist:
+            auc, accuracy = (figures[key]["value"] or 0 for key in ("auc", "medmnist_accuracy"))
+            file = f"{name}_test_[AUC]{auc:.3f}_[ACC]{accuracy:.3f}@{folder.resolve().name}.csv"
+            write_text(folder / file, pd.DataFrame(outcomes.probabilities).to_csv(header=False))
+
+    def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
+        from scanfit.tasks.saliency import saliency
+
+        heat = saliency(model, image, int(model.logits([image])[0].argmax()), not self.several)
+        return heat, Example("", image, heat=heat)
+
+    def graph_outputs(self, decision: Decision, outputs: Tensor) -> tuple[Tensor, ...]:
+        return decode(decision, self.target, outputs)
 
 
 def sampling_chances(

@@ -1,7 +1,6 @@
 """How good predicted classes are."""
 
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -14,6 +13,8 @@ from scanfit.stats.bootstrap import (
     support_of_mean,
     too_few,
 )
+from scanfit.stats.curves import areas
+from scanfit.stats.summary import Outcomes
 
 #: Each positive case counts itself, so average precision and its draws are too high by up to about
 #: this over the number of positives. A mean over classes has less spread, but keeps that bias.
@@ -24,7 +25,7 @@ _BY_CLASS = ("auc", "average_precision", "sensitivity", "specificity", "f1")
 
 
 @dataclass(frozen=True)
-class ClassOutcomes:
+class ClassOutcomes(Outcomes):
     """The arrays are all cases × classes.
 
     `known` is false where a finding wasn't recorded, and `decided` where the model makes no
@@ -32,7 +33,9 @@ class ClassOutcomes:
     as in that benchmark's official scoring.
     """
 
-    headline: ClassVar[str] = "auc"
+    headline = "auc"
+    cells = _CELLS
+    smooth = ("auc", "average_precision", "brier")
 
     kind: str
     classes: tuple[str, ...]
@@ -51,17 +54,8 @@ class ClassOutcomes:
         object.__setattr__(self, "truth", self.truth & self.known)
         object.__setattr__(self, "decisions", self.decisions & self.decided)
 
-    def __len__(self) -> int:
-        return len(self.truth)
-
-    def __getitem__(self, rows: np.ndarray) -> "ClassOutcomes":
-        return replace(self, **{name: getattr(self, name)[rows] for name in _CELLS})
-
-    def joined(self, others: list["ClassOutcomes"]) -> "ClassOutcomes":
-        parts = {
-            name: np.concatenate([getattr(o, name) for o in (self, *others)]) for name in _CELLS
-        }
-        return replace(self, **parts)  # type: ignore[arg-type]
+    def named(self, flags: np.ndarray) -> list[str]:
+        return ["|".join(np.array(self.classes)[row]) or "No Finding" for row in flags]
 
     @property
     def scored(self) -> list[int]:
@@ -122,7 +116,6 @@ class ClassOutcomes:
         return {"auc": self._mean(self._rankings(weights)[0])}
 
     def supports(self, patients: np.ndarray) -> dict[str, Support]:
-        """What each figure of `measure` rests on."""
         truth, _, said, known, decided = (getattr(self, n)[:, self.scored] for n in _CELLS)
         judged, others = known & decided, known & ~truth
         positives, negatives, recorded, has, lacks, called, seen = (
@@ -173,7 +166,7 @@ class ClassOutcomes:
     def _rankings(self, weights: np.ndarray) -> np.ndarray:
         """(AUC, average precision) × draws × scored classes."""
         each = [
-            _ranking(self.truth[:, c], self.probabilities[:, c], weights * self.known[:, c])
+            areas(self.truth[:, c], self.probabilities[:, c], weights * self.known[:, c])
             for c in self.scored
         ]
         return np.stack(each, axis=-1)
@@ -182,25 +175,3 @@ class ClassOutcomes:
 def rarer_side(truth: np.ndarray, known: np.ndarray, patients: np.ndarray) -> np.ndarray:
     """For each class, its positive or its negative patients, whichever are fewer."""
     return np.minimum(*(count_patients(cells & known, patients) for cells in (truth, ~truth)))
-
-
-def curve(
-    truth: np.ndarray, scores: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each distinct score, falling, with the true and false positives at or above it."""
-    order = np.argsort(-scores, kind="stable")
-    last = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
-    weights = weights[:, order]
-    hits = np.cumsum(weights * truth[order], axis=1)[:, last]
-    return scores[order][last], hits, np.cumsum(weights, axis=1)[:, last] - hits
-
-
-def _ranking(
-    truth: np.ndarray, scores: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """AUC and average precision."""
-    _, hits, alarms = curve(truth, scores, weights)
-    new_hits, new_alarms = (np.diff(counts, axis=1, prepend=0) for counts in (hits, alarms))
-    area = (new_alarms * (hits - new_hits / 2)).sum(axis=1)
-    precision = (new_hits * hits / np.maximum(hits + alarms, 1e-12)).sum(axis=1)
-    return ratio(area, hits[:, -1] * alarms[:, -1]), ratio(precision, hits[:, -1])

@@ -1,0 +1,184 @@
+"""A label per voxel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from scanfit.dataset.audit import Audit, audit, rare_classes
+from scanfit.dataset.mask_labels import IGNORED
+from scanfit.io.annotations import read_annotations
+from scanfit.io.annotations.labelmap import relabelled
+from scanfit.io.geometry import on_grid
+from scanfit.io.readers import read_image
+from scanfit.progress import bar
+from scanfit.stats.segmentation import METRICS, MaskOutcomes, score_mask
+from scanfit.tasks.mirror import safe_for_masks
+from scanfit.tasks.reporting import Example
+from scanfit.tasks.segment.report import MaskReporting
+from scanfit.tasks.task import Objective, Task
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from scanfit.dataset.study import Study
+    from scanfit.dataset.survey import Survey
+    from scanfit.dataset.target import Target
+    from scanfit.io.scan import Source
+    from scanfit.model.model import Model
+    from scanfit.nets.spec import NetSpec
+    from scanfit.pipeline.feed import Feed
+    from scanfit.pipeline.stream import Failures
+    from scanfit.recipe.options import Options
+    from scanfit.recipe.recipe import Recipe
+    from scanfit.store import Store
+    from scanfit.tasks.decision import Decision
+
+
+@dataclass(frozen=True)
+class Segment(Task):
+    name = role = "segment"
+    kinds = ("mask",)
+    uses = ("upsample",)
+    exported = ("on_model_grid",)
+
+    target: Target
+
+    @property
+    def report(self) -> MaskReporting:
+        return MaskReporting(self.target)
+
+    @classmethod
+    def target_in(cls, survey: Survey, options: Options) -> Target | None:
+        return (
+            survey.target()
+            if survey.manifest.has_masks and options.task in (None, cls.name)
+            else None
+        )
+
+    def audit(self, study: Study) -> Audit:
+        found = [set(values) for values in study.survey.fact("values")]
+        structures = {
+            name: np.array([not has.isdisjoint(values) for has in found])
+            for name, values in self.target.structures.items()
+        }
+        marks = {f"with {name}": has for name, has in structures.items()}
+        return replace(
+            audit(study, marks, rare_classes(study, structures, 1)),
+            description="segmentation of " + ", ".join(structures),
+            task=self.name,
+            classes=self.target.classes,
+        )
+
+    def mirror_axes(self, study: Study) -> tuple[int, ...]:
+        return safe_for_masks(study)
+
+    def objective(
+        self,
+        study: Study,
+        feed: Feed,
+        spec: NetSpec,
+        recipe: Recipe,
+        mirror: tuple[int, ...],
+        features: np.ndarray | None = None,
+    ) -> Objective:
+        from scanfit.tasks.segment.patches import MaskPatches
+
+        return MaskPatches(feed, self.target, spec.shape, recipe.augment, mirror)
+
+    def assess(
+        self,
+        model: Model,
+        study: Study,
+        store: Store,
+        rows: np.ndarray,
+        outputs: np.ndarray | None = None,
+    ) -> MaskOutcomes:
+        """On each scan's own grid, without ignored pixels and unknown structures."""
+        from scanfit import ranks
+        from scanfit.tasks.segment.masks import mask_of
+
+        own, scores = ranks.own_share(rows.tolist()), []
+        with bar("scoring masks") as show:
+            for row in own:
+                labels, lookup = _full_label_map(study, row), study.survey.structures.lookups[row]
+                truth = relabelled(labels, {old: max(new, 0) for old, new in lookup.items()})
+                found = mask_of(model, store.arrays[row][0], truth.shape)
+                for value in (old for old, new in lookup.items() if new == IGNORED):
+                    found[labels == value] = 0
+                spacing = study.survey.scan(row).spacing or (1.0,) * truth.ndim
+                scores.append(
+                    [
+                        [np.nan] * len(METRICS)
+                        if name in study.survey.structures.unknown[row]
+                        else score_mask(_any_of(truth, values), _any_of(found, values), spacing)
+                        for name, values in model.target.structures.items()
+                    ]
+                )
+                show(len(scores) / len(own))
+        return MaskOutcomes(model.target.classes, np.array(ranks.all_shares(scores)))
+
+    def table(self, decision: Decision, outcomes: MaskOutcomes) -> dict[str, Any]:
+        return dict(zip(self._titles, outcomes.scores.reshape(len(outcomes), -1).T, strict=True))
+
+    def outcomes_in(self, tables: list[pd.DataFrame]) -> list[Any]:
+        classes, scores = self.target.classes, (t[self._titles].to_numpy(float) for t in tables)
+        return [MaskOutcomes(classes, s.reshape(len(s), len(classes), -1)) for s in scores]
+
+    @property
+    def _titles(self) -> list[str]:
+        return [f"{metric}_{name}" for name in self.target.classes for metric in METRICS]
+
+    def predict(self, model: Model, sources: list[Source], failures: Failures) -> list[np.ndarray]:
+        from scanfit.tasks.segment.masks import masks_of
+
+        masks = [
+            (source.name, on_grid(mask, scan.grid) if scan.grid else mask)
+            for source, scan, mask, _ in masks_of(model, sources, failures)
+        ]
+        failures.raise_with(dict(masks))
+        return [mask for _, mask in masks]
+
+    def write(
+        self, model: Model, sources: list[Source], out: Path, failures: Failures
+    ) -> pd.DataFrame:
+        from scanfit.tasks.segment.masks import write_masks
+
+        return write_masks(model, sources, out, failures)
+
+    def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
+        from scanfit.tasks.segment.masks import mask_of
+
+        mask, spacing = mask_of(model, image, image.shape[1:]), model.preprocessing.spacing
+        return mask, Example("", image, mask=self.target.mask_lookup()[mask], spacing=spacing)
+
+    def finish_graph(self, graph: Any, sizes: list[Any]) -> None:
+        """Leads from the model's grid to a mask of the image's size."""
+        from onnx import TensorProto, helper
+
+        from scanfit.pipeline.resizing import Graph, to_input_grid
+
+        (batch, _, *sides), after, described = sizes, Graph("after"), helper.make_tensor_value_info
+        chances = to_input_grid(after, "on_model_grid", "image", len(sides))
+        winners = after.ArgMax(after.single(chances, "probabilities"), axis=1, keepdims=0)
+        after.Gather(self.target.values, winners, out="decisions")
+        outputs = [batch, self.target.outputs, *sides]
+        graph.output[0].CopyFrom(described("probabilities", TensorProto.FLOAT, outputs))
+        graph.output.append(described("decisions", TensorProto.INT64, [batch, *sides]))
+        graph.node.extend(after.nodes)
+
+
+def _any_of(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
+    """As `np.isin`, without its 8 bytes per voxel."""
+    return np.logical_or.reduce([mask == value for value in values])
+
+
+def _full_label_map(study: Study, row: int) -> np.ndarray:
+    """The cache holds large 2D masks shrunk."""
+    survey, case = study.survey, study.survey.cases[row]
+    if list(survey.label_map(row).shape) == survey.store.facts[row]["shape"]:
+        return survey.label_map(row)
+    return read_annotations(case.annotations, read_image(case.image)).values
