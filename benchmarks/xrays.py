@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 
-from scanfit.stats.classification import ClassOutcomes
 from scanfit.stats.summary import differences, summarise
+from scanfit.tasks.classify.outcomes import ClassOutcomes
 
 
 def knee(bench):

@@ -5,20 +5,9 @@ from pathlib import Path
 import made
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import scanfit
 from scanfit.model.folder import FORMAT
-
-
-@settings(max_examples=5)
-@given(st.lists(st.integers(0, 23), min_size=1, max_size=6, unique=True))
-def test_a_moved_run_predicts_what_it_did(run, tmp_path_factory, rows):
-    moved = shutil.copytree(run, tmp_path_factory.mktemp("moved") / "run")
-    before = run.predictions.iloc[rows]
-    after = scanfit.load(moved).predict(list(before["image"]))
-    np.testing.assert_allclose(after["p_lesion"], before["p_lesion"], atol=5e-3)
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

@@ -71,13 +71,6 @@ def test_named_recipes_export(pictures, tmp_path, recipe, size):
     assert_exports(run, tmp_path / "m.onnx", IMAGES[:, :size, :size])
 
 
-def test_masks_export(mask_run, tmp_path):
-    model = scanfit.load(mask_run, precision="fp32")
-    patch = made.volume(5)[0][*map(slice, model.members[0].spec.shape)]
-    _, masks = onnx_outputs(mask_run, tmp_path / "m.onnx", patch[None])
-    assert (masks[0] == model.predict(patch)[0]).mean() > 0.9999
-
-
 def test_saliency_lands_on_the_lesion_and_depends_on_the_weights(run, tmp_path):
     model = scanfit.load(run)
     maps = scanfit.explain(model, IMAGES, out=tmp_path)

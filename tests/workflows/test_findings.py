@@ -1,6 +1,7 @@
 """Multi-label data with a rare finding, and with labels that are unknown."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import made
@@ -103,7 +104,7 @@ def test_binary_accuracy_is_that_of_the_predictions(pictures, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"folds": 2, "threshold": "youden"}])
 def test_what_an_unknown_label_holds_changes_nothing(table, tmp_path, monkeypatch, options):
     """`other` is unknown in every fourth image, and there it is stored once as 0 and once as 1."""
-    from scanfit.dataset.study import Study
+    plain = Classify.study
 
     def known(self, cases):
         numbers = np.array([int(case.image.name.split("/")[-1][:-4]) for case in cases])
@@ -112,12 +113,12 @@ def test_what_an_unknown_label_holds_changes_nothing(table, tmp_path, monkeypatc
     monkeypatch.setattr(Target, "known", known)
     runs = []
     for stored in (False, True):
-        truth = property(
-            lambda s, stored=stored: np.where(
-                known(s.target, s.survey.cases), s.dealer.truth, stored
-            )
-        )
-        monkeypatch.setattr(Study, "truth", truth)
+
+        def study(*arguments, stored=stored, **options):
+            found = plain(*arguments, **options)
+            return replace(found, truth=np.where(found.known, found.truth, stored))
+
+        monkeypatch.setattr(Classify, "study", study)
         runs.append(scanfit.train(table, out=tmp_path / str(stored), **made.QUICK, **options))
     one, other = runs
     assert one.metrics == other.metrics

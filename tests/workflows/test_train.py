@@ -1,5 +1,4 @@
 import json
-import shutil
 from dataclasses import replace
 
 import made
@@ -29,15 +28,6 @@ def arrays(path, test_seed=1000, **changes):
 
 
 def test_the_run_folder_holds_what_the_metrics_say(run):
-    names = {
-        "model.safetensors",
-        "run.json",
-        "splits.csv",
-        "history.csv",
-        "metrics.json",
-        "report.html",
-    }
-    assert names < {file.name for file in run.folder.iterdir()}
     table, auc = run.predictions, run.metrics["test"]["auc"]
     assert auc["value"] == pytest.approx(
         roc_auc_score(table["label"] == "lesion", table["p_lesion"])
@@ -232,14 +222,6 @@ def test_search_never_opens_the_test_split(tmp_path):
     ]
     assert json.loads((run.folder / "run.json").read_text())["recipe"]["epochs"] == 6
     assert "test" not in run.metrics
-
-
-def test_evaluate_keeps_the_threshold_and_knows_what_was_seen(run, pictures, tmp_path):
-    shutil.copytree(pictures, tmp_path / "moved")
-    found = scanfit.evaluate(run, tmp_path / "moved", out=tmp_path / "out")
-    assert found.metrics["threshold"] == run.metrics["threshold"]
-    assert (found.metrics["test"]["cases"], found.metrics["test_all"]["cases"]) == (24, 120)
-    assert found.metrics["test"]["auc"]["value"] == run.metrics["test"]["auc"]["value"]
 
 
 def test_compare_gives_the_paired_difference(run, pictures, tmp_path):

@@ -13,7 +13,7 @@ from scanfit.tasks.task import Task
 
 #: The tasks with labels. Each is a module here, with a class of the same name. The first that
 #: finds a target in the data gets it.
-TASKS = ("segment", "classify")
+TASKS = ("segment", "regress", "classify")
 
 
 def task_named(name: str) -> type[Task]:

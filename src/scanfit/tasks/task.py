@@ -75,6 +75,8 @@ class Task:
     brief_cases: ClassVar[int] = 8
     #: The outputs of the exported graph.
     exported: ClassVar[tuple[str, ...]]
+    #: Which of the columns `prediction` and `label` hold numbers rather than names.
+    numeric: ClassVar[tuple[str, ...]] = ()
 
     target: Target | None = None
 

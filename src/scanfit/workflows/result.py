@@ -37,7 +37,8 @@ class Result(os.PathLike[str]):
 
     @property
     def predictions(self) -> "pd.DataFrame":
-        return read_csv(self.folder / "predictions.csv")
+        numbers = dict.fromkeys(task_of_run(self.metrics).numeric, float)
+        return read_csv(self.folder / "predictions.csv").astype(numbers)
 
     @property
     def report(self) -> Path:

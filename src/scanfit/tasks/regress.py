@@ -1,0 +1,386 @@
+"""One number per image, such as an age or a measurement, with an interval around it."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from scanfit.charts import DIAGONAL
+from scanfit.dataset.audit import Audit, audit, shortcuts
+from scanfit.dataset.target import Target
+from scanfit.errors import ScanfitError, listed
+from scanfit.io.findings import Finding
+from scanfit.io.scan import sides
+from scanfit.stats.bootstrap import SMOOTH, Support, effective_patients, interval_text, ratio
+from scanfit.stats.summary import Outcomes
+from scanfit.tasks.decision import Decision
+from scanfit.tasks.mirror import safe_for_classes
+from scanfit.tasks.reporting import Chart, Example, Figures, Reporting, not_above
+from scanfit.tasks.task import PerImage
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from torch import Tensor
+
+    from scanfit.dataset.study import Study
+    from scanfit.dataset.survey import Survey
+    from scanfit.io.manifest import Case
+    from scanfit.io.scan import Scan
+    from scanfit.model.model import Model
+    from scanfit.nets.ridge import Probe
+    from scanfit.recipe.options import Options
+    from scanfit.recipe.recipe import Recipe
+
+#: The share of the true values that the intervals are to hold, in percent.
+LEVEL = 90
+#: More distinct numbers than the first are a measurement. So are more than the second, if they
+#: have fractions or hardly repeat.
+_MANY, _SEVERAL = 20, 7
+#: Images whose sides differ by less than this factor have the same scale.
+_SAME_SIZE = 1.05
+
+
+class Regress(PerImage):
+    """The network learns standardised values.
+
+    The target's `facts` have the training values' mean and standard deviation (`scale`), and the
+    `least` and `most` extent of the training images along each axis.
+    """
+
+    name = "regress"
+    kinds = ("number",)
+    uses = ("hidden", "hidden_relu")
+    exported = ("prediction", "low", "high")
+    numeric = ("prediction", "label")
+
+    @property
+    def report(self) -> NumberReporting:
+        return NumberReporting(self.target)
+
+    @classmethod
+    def target_in(cls, survey: Survey, options: Options) -> Target | None:
+        cases, asked = survey.cases, options.task == cls.name
+        if asked and options.positive:
+            raise ScanfitError("--positive names classes. Leave it out with --task regress.")
+        if options.positive or (options.task and not asked):
+            return None
+        if asked and survey.manifest.has_masks:
+            raise ScanfitError("The data has masks and no numbers. Name a column with --label.")
+        if any(case.labels is None for case in cases):
+            return None
+        values = numbers(cases)
+        found = values[np.isfinite(values)]
+        distinct, measured = len(set(found)), (found % 1).any() or len(found) < 4 * len(set(found))
+        if asked or (distinct > (_SEVERAL if measured else _MANY) and 2 * len(found) > len(cases)):
+            return Target("number", (options.label or "value",))
+        return None
+
+    def study(self, survey: Survey, **options: Any) -> Study:
+        """The splits balance bins of equal size."""
+        values = numbers(survey.cases)
+        if len(rows := np.flatnonzero(np.isnan(values))):
+            cases = (survey.cases[row] for row in rows)
+            examples = (f"{case.image.name}: {'|'.join(case.labels or ['none'])}" for case in cases)
+            raise ScanfitError(
+                f"{len(rows)} of {len(values)} labels are not numbers. Correct them, name another "
+                f"column with --label, or learn classes with --task classify:{listed(examples, 5)}"
+            )
+        study = super().study(survey, truth=values[:, None], strata=_bins(values)[0], **options)
+        if self.target.facts or not len(train := study.splits.rows("train")):
+            return study
+        extents = _extents(survey)[train]
+        facts = {
+            "scale": (float(values[train].mean()), float(values[train].std()) or 1.0),
+            "least": tuple(extents.min(axis=0).tolist()),
+            "most": tuple(extents.max(axis=0).tolist()),
+        }
+        return replace(study, target=replace(self.target, facts=facts))
+
+    def audit(self, study: Study) -> Audit:
+        values, (name,) = study.truth[:, 0], self.target.classes
+        bins, titles = _bins(values)
+        marks = {f"{name} {title}": has for title, has in zip(titles, bins.T, strict=True)}
+        upper = {f"{name} above {np.median(values):g}": values > np.median(values)}
+        findings = self._scale_findings(study.survey) + shortcuts(study, upper)
+        text = f"regression of a number from {values.min():g} to {values.max():g}"
+        text += " (--task classify takes each as a class)" * (not (values % 1).any())
+        return replace(audit(study, marks, findings), description=text, task=self.name)
+
+    def _scale_findings(self, survey: Survey) -> list[Finding]:
+        extents = _extents(survey)
+        if len(self.target.facts.get("least", ())) == survey.dims:
+            extents = np.vstack([extents, self.target.facts["least"], self.target.facts["most"]])
+        least, most = extents.min(axis=0), extents.max(axis=0)
+        text = (
+            f"The images span {sides(tuple(least.round()))} to {sides(tuple(most.round()))} "
+            "(in mm, or in pixels without a spacing), and the model sees all at one size, without "
+            "their scale. If the number is a length, an area or a volume, pad them to one size."
+        )
+        return [Finding("different scales", text)] if (most > least * _SAME_SIZE).any() else []
+
+    def out_of_range(self, scan: Scan) -> bool:
+        extent, facts = np.multiply(scan.shape, scan.spacing or 1), self.target.facts
+        inside = extent * _SAME_SIZE >= facts["least"], extent / _SAME_SIZE <= facts["most"]
+        return not np.all(inside)
+
+    def mirror_axes(self, study: Study) -> tuple[int, ...]:
+        high = study.truth > np.median(study.truth[study.splits.rows("train")])
+        return safe_for_classes(study, np.hstack([~high, high]))
+
+    def adapted(self, recipe: Recipe) -> Recipe:
+        """Nothing may change a size or a brightness, as that may be what is measured."""
+        augment = replace(recipe.augment, zoom=0.0, elastic=0.0, contrast=0.0)
+        return replace(super().adapted(recipe), augment=augment)
+
+    def targets(self, study: Study, rows: np.ndarray) -> np.ndarray:
+        mean, spread = self.target.facts["scale"]
+        return (study.truth[rows] - mean) / spread
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        from torch.nn import functional as F
+
+        return F.smooth_l1_loss(outputs, targets, beta=0.5)
+
+    def losses(self, study: Study, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return np.abs(outputs - self.targets(study, rows))[:, 0]
+
+    def fit_head(
+        self, features: np.ndarray, widths: list[int], study: Study, rows: np.ndarray
+    ) -> Probe:
+        from scanfit.nets.ridge import fit_ridge
+
+        targets = self.targets(study, rows)
+        return fit_ridge(features, widths, targets, study.groups[rows], study.known[rows])
+
+    def decide(
+        self, study: Study, rows: np.ndarray, outputs: np.ndarray | None, rule: str | None
+    ) -> Decision:
+        assert outputs is not None
+        errors = np.abs(self.outcomes(Decision(), outputs, study, rows).errors)
+        return Decision(cases=len(rows), margin=conformal_margin(errors, study.groups[rows]))
+
+    def graph_outputs(self, decision: Decision, outputs: Any) -> tuple[Any, ...]:
+        """For tensors and arrays alike."""
+        mean, spread = self.target.facts["scale"]
+        values = outputs[:, 0] * spread + mean
+        margin = math.nan if decision.margin is None else decision.margin
+        return values, values - margin, values + margin
+
+    def columns(self, decision: Decision, outputs: np.ndarray) -> dict[str, Any]:
+        found = self.graph_outputs(decision, outputs.astype(float))
+        return dict(zip(self.exported, found, strict=True))
+
+    def outcomes(
+        self, decision: Decision, outputs: np.ndarray, study: Study, rows: np.ndarray
+    ) -> NumberOutcomes:
+        return NumberOutcomes(**self.columns(decision, outputs), label=study.truth[rows, 0])
+
+    def stated(self, decision: Decision) -> Figures:
+        found = {"level": LEVEL / 100, "margin": decision.margin, "cases": decision.cases}
+        return {"interval": found}
+
+    def table(self, decision: Decision, outcomes: NumberOutcomes) -> dict[str, Any]:
+        return vars(outcomes)
+
+    def outcomes_in(self, tables: list[pd.DataFrame]) -> list[Any]:
+        cells = (table[list(NumberOutcomes.cells)] for table in tables)
+        runs = [NumberOutcomes(*part.to_numpy(float).T) for part in cells]
+        if not all(np.allclose(run.label, runs[0].label) for run in runs):
+            raise ScanfitError(
+                "These runs have different labels for the same images, so they don't compare."
+            )
+        return runs
+
+    def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
+        from scanfit.tasks.saliency import saliency
+
+        heat = saliency(model, image, 0)
+        return heat, Example("", image, heat=heat)
+
+
+def numbers(cases: list[Case]) -> np.ndarray:
+    """Each label as a number, or NaN. A comma is a decimal one, unless the column shows that
+    it marks thousands, as `1,250` does beside `980` or `1,250.5`."""
+    cells = ["|".join(case.labels or ()).strip().replace("−", "-") for case in cases]
+    commas = [cell for cell in cells if "," in cell]
+    thousands = all(re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", c) for c in commas) and any(
+        re.search(r"^-?\d{3}$|\.|,.*,", cell) for cell in cells
+    )
+    cells = [cell.replace(",", "" if thousands else ".") for cell in cells]
+    number = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?")
+    return np.array([float(cell) if number.fullmatch(cell) else np.nan for cell in cells])
+
+
+def conformal_margin(errors: np.ndarray, patients: np.ndarray) -> float | None:
+    """The split-conformal quantile of absolute errors, or None with too few patients for it.
+
+    Each patient counts once, and shares that weight among their images.
+    """
+    _, owners, sizes = np.unique(patients, return_inverse=True, return_counts=True)
+    if (needed := LEVEL * (len(sizes) + 1) / 100) > len(sizes):
+        return None
+    order = np.argsort(errors)
+    return float(errors[order][np.searchsorted(np.cumsum(1 / sizes[owners[order]]), needed - 1e-6)])
+
+
+def _bins(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Cases × quantile bins, and the range of each."""
+    count = int(np.clip(len(values) // 25, 2, 5))
+    index = np.searchsorted(np.quantile(values, np.arange(1, count) / count), values)
+    bins = index[:, None] == np.unique(index)
+    return bins, [f"{values[has].min():g} to {values[has].max():g}" for has in bins.T]
+
+
+def _extents(survey: Survey) -> np.ndarray:
+    facts = survey.store.facts
+    return np.array([np.multiply(f["shape"], f["spacing"] or 1) for f in facts], dtype=float)
+
+
+@dataclass(frozen=True)
+class NumberOutcomes(Outcomes):
+    """`low` and `high` are NaN where there is no interval."""
+
+    headline = "mae"
+    cells = ("prediction", "low", "high", "label")
+
+    prediction: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    label: np.ndarray
+
+    @property
+    def errors(self) -> np.ndarray:
+        return self.prediction - self.label
+
+    def measure(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """The limits of agreement are the bias ± 1.96 sample standard deviations of the errors."""
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        errors, count = self.errors, len(self)
+        bias, squared = shares @ errors, shares @ errors**2
+        reach = 1.96 * np.sqrt((squared - bias**2).clip(min=0) * count / (count - 1 or np.nan))
+        centred = self.label - self.label[0]
+        deviations = centred - (shares @ centred)[:, None]
+        held = (self.low <= self.label) & (self.label <= self.high)
+        return {
+            "mae": shares @ np.abs(errors),
+            "rmse": np.sqrt(squared),
+            "r2": 1 - ratio(squared, (shares * deviations**2).sum(axis=1)),
+            "bias": bias,
+            "lower_limit": bias - reach,
+            "upper_limit": bias + reach,
+            "coverage": ratio(shares @ held, shares @ np.isfinite(self.low)),
+            "mae_of_mean": (shares * np.abs(deviations)).sum(axis=1),
+        }
+
+    def supports(self, patients: np.ndarray) -> dict[str, Support]:
+        (everyone,) = effective_patients(np.ones((len(patients), 1)), patients)
+        size = Support(everyone, (0.0, math.inf), SMOOTH)
+        found = dict.fromkeys(("mae", "rmse", "mae_of_mean"), size)
+        return found | {"r2": replace(size, limits=(-math.inf, 1.0)), "coverage": Support(everyone)}
+
+
+class NumberReporting(Reporting):
+    names = {  # noqa: RUF012
+        "mae": "MAE",
+        "mae_of_mean": "MAE of always giving the mean",
+        "rmse": "RMSE",
+        "r2": "R²",
+        "bias": "Bias",
+        "lower_limit": "Lower limit of agreement",
+        "upper_limit": "Upper limit of agreement",
+        "coverage": f"Coverage of the {LEVEL}% intervals",
+    }
+    main, by_site = ("mae", "r2", "bias"), ("mae", "r2", "bias", "coverage")
+    scale, examples_title = "in the label's units; 0 is perfect", "The largest errors"
+
+    @property
+    def title(self) -> str:
+        return f"Regression of “{self.target.classes[0]}”"
+
+    @property
+    def headline(self) -> str:
+        return "a mean absolute error"
+
+    def trivial(self, figures: Figures, outcomes: NumberOutcomes) -> str:
+        if 0 < figures["mae_of_mean"]["value"] <= figures["mae"]["value"]:
+            return "This model is no better than always giving the mean."
+        return not_above(figures["r2"], 0, "always giving the mean")
+
+    def verdict(self, figures: Figures, outcomes: NumberOutcomes) -> str:
+        mean = interval_text({"value": figures["mae_of_mean"]["value"], "low": None, "high": None})
+        text = f"Always giving the mean would be off by {mean}."
+        if (held := figures["coverage"]["value"]) is None:
+            return text
+        return f"{text} Its {LEVEL}% intervals hold the label for {held:.0%} of these images."
+
+    def caveat(self, metrics: Figures) -> str:
+        return (
+            "The predictions have no interval: there were too few held-out patients. Add cases, "
+            "or hold out more with --folds 5."
+        ) * (metrics["interval"]["margin"] is None)
+
+    def note(self, metrics: Figures, outcomes: NumberOutcomes) -> str:
+        return (
+            "An error is the prediction less the label. MAE is the mean absolute error, RMSE the "
+            "root mean squared error, and the bias the mean error. Bland and Altman's limits of "
+            "agreement lie 1.96 standard deviations to each side of the bias."
+        )
+
+    def methods(self, metrics: Figures, outcomes: Any) -> list[str]:
+        if (found := metrics["interval"])["margin"] is None:
+            return [self.caveat(metrics)]
+        return [
+            f"Each prediction has a {LEVEL}% split-conformal interval of ±{found['margin']:.4g}, "
+            f"from the errors on {found['cases']:,} held-out images, none from the test split."
+        ]
+
+    def card(self, metrics: Figures) -> list[str]:
+        return [
+            f"- `prediction`: “{self.target.classes[0]}” for each image, in the label's units.",
+            f"- `low`, `high`: the ends of its interval, or NaN. {self.methods(metrics, None)[0]}",
+            "- The graph doesn't know an image's scale. To measure a size, give images that span "
+            "as much as the training images did.",
+        ]
+
+    def charts(self, outcomes: NumberOutcomes) -> list[Chart]:
+        return [
+            ("Predictions against labels. The diagonal is ideal.", _scatter),
+            ("Bland-Altman plot, with the bias and the limits of agreement.", _bland_altman),
+        ]
+
+    def examples(self, model: Model, cases: list[Any], outcomes: NumberOutcomes) -> list[Example]:
+        from scanfit.tasks.saliency import affordable, saliency
+
+        count, steps = affordable(model)
+        return [
+            Example(
+                f"Label: {outcomes.label[at]:.4g}. Prediction: {outcomes.prediction[at]:.4g}",
+                cases[at][0],
+                heat=saliency(model, cases[at][0], 0, steps=steps),
+            )
+            for at in np.argsort(-np.abs(outcomes.errors))[:count]
+        ]
+
+
+def _dots(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    axes.plot(x, y, ".", alpha=0.5, markeredgewidth=0, rasterized=len(x) > 2000)
+
+
+def _scatter(axes: Axes, outcomes: NumberOutcomes) -> None:
+    both = np.append(outcomes.label, outcomes.prediction)
+    axes.plot(*[[both.min(), both.max()]] * 2, **DIAGONAL)
+    _dots(axes, outcomes.label, outcomes.prediction)
+    axes.set(xlabel="Label", ylabel="Prediction")
+
+
+def _bland_altman(axes: Axes, outcomes: NumberOutcomes) -> None:
+    _dots(axes, (outcomes.label + outcomes.prediction) / 2, outcomes.errors)
+    found = outcomes.measure(np.ones((1, len(outcomes))))
+    for name, style in (("bias", "-"), ("lower_limit", "--"), ("upper_limit", "--")):
+        axes.axhline(found[name][0], color="black", linestyle=style, linewidth=0.8)
+    axes.set(xlabel="Mean of label and prediction", ylabel="Prediction less label")
