@@ -62,7 +62,7 @@ def test_the_manuals_snippet_gives_predicts_answer(kind, preprocessing, tmp_path
         else:
             np.testing.assert_allclose(found["probabilities"], ours.filter(like="p_"), atol=1e-4)
             said = np.array(model.target.classes)[found["decisions"][0]]
-            assert list(said) == list(ours["prediction"])
+            assert ["|".join(said) or "No Finding"] == list(ours["prediction"])
 
 
 def test_volumes_of_other_sizes_and_spacings_give_predicts_answer(tmp_path):

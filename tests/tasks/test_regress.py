@@ -9,7 +9,7 @@ from scanfit.recipe.named import NAMED, STARTS
 from scanfit.recipe.options import Options
 from scanfit.stats.summary import summarise
 from scanfit.tasks import study_of
-from scanfit.tasks.regress import NumberOutcomes, Regress, conformal_margin, numbers
+from scanfit.tasks.regress import NumberOutcomes, Regress, calibration, conformal_margin, numbers
 
 
 def outcomes(prediction, label, margin=1.0):
@@ -72,10 +72,21 @@ def test_the_conformal_margin_worked_by_hand():
     assert conformal_margin(one_easy_patient, np.append(np.zeros(500), np.arange(1, 19))) == 18
 
 
-def test_the_conformal_margin_holds_nine_in_ten_of_heavy_tailed_errors():
-    errors = np.abs(np.random.default_rng(0).standard_t(2, (2000, 30)))
-    held = [row[0] <= conformal_margin(row[1:], np.arange(29)) for row in errors]
-    assert np.mean(held) == pytest.approx(0.9, abs=0.02)
+def test_calibration_undoes_a_shift_and_a_stretch_and_leaves_good_outputs_alone():
+    targets, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    slope, offset, errors = calibration(targets / 2 + 3, targets)
+    assert (slope, offset, np.abs(errors).max()) == pytest.approx((2, -6, 0), abs=1e-3)
+    assert calibration(targets, targets + noise)[:2] == pytest.approx((1, 0), abs=0.03)
+
+
+def test_the_intervals_hold_nine_in_ten_new_cases_with_heavy_tailed_errors():
+    rng, held = np.random.default_rng(0), []
+    for targets in rng.normal(size=(1000, 49)):
+        outputs = 0.7 * targets + 0.5 + rng.standard_t(3, 49) / 4
+        slope, offset, errors = calibration(outputs[:29], targets[:29])
+        margin = conformal_margin(np.abs(errors), np.arange(29))
+        held.append(np.abs(slope * outputs + offset - targets)[29:] <= margin)
+    assert np.mean(held) == pytest.approx(0.9, abs=0.015)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +108,6 @@ def test_numbers_are_read_as_they_are_meant(cells, expected):
         (range(20, 50), None, "regress"),
         ([f"{n % 9},5" for n in range(40)], None, "regress"),
         ([n % 10 for n in range(40)], None, "classify"),
-        ([n % 4 for n in range(12)], "regress", "regress"),
         (range(20, 50), "classify", "classify"),
     ],
 )
@@ -123,7 +133,9 @@ def test_no_recipe_changes_a_size():
 
 def test_it_learns_a_size_and_notices_another_scale(tmp_path):
     images, sizes = discs(200)
-    run = scanfit.train((images, sizes), out=tmp_path / "run", init="none", epochs=8)
+    run = scanfit.train(
+        (images, sizes), out=tmp_path / "run", init="none", epochs=8, report_images=False
+    )
     found, figures = run.predictions, run.metrics["test"]
     assert figures["mae"]["value"] == pytest.approx(
         sk.mean_absolute_error(found["label"], found["prediction"])

@@ -58,10 +58,12 @@ def test_a_users_file_is_refused_before_any_work(command, name, tmp_path):
 def test_a_file_that_appears_during_training_stays_and_the_run_resumes(tmp_path, monkeypatch):
     data, out = made.class_folders(tmp_path / "data", 20), tmp_path / "out"
     others = [mine(out / name) for name in (".partial-notes", "notes.csv")]
-    provenance_of = publish.provenance_of
+    write_history_and_splits = publish.write_history_and_splits
     with monkeypatch.context() as patch:
         patch.setattr(
-            publish, "provenance_of", lambda *a: mine(out / "report.html") and provenance_of(*a)
+            publish,
+            "write_history_and_splits",
+            lambda *a: mine(out / "report.html") and write_history_and_splits(*a),
         )
         with pytest.raises(ScanfitError, match=r"report\.html"):
             scanfit.train(data, out=out, **made.QUICK)

@@ -1,6 +1,5 @@
 """Turning scores into probabilities, by a small model fitted on cases that the network wasn't."""
 
-from collections.abc import Callable
 
 import numpy as np
 import scipy
@@ -56,15 +55,3 @@ def calibrate(
     prior = np.repeat([0.5, 2.0, 20.0], [classes, temperatures, classes**2 * mix])
     limits = [(-8, 8)] * len(prior)
     return unpack(scipy.optimize.minimize(loss, np.zeros(len(prior)), jac=True, bounds=limits).x)
-
-
-def blend(members: list[np.ndarray], losses: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Weights, adding up to 1, for the members' outputs. They stay even unless the cases object."""
-    stacked = np.stack(members, axis=-1).astype(float)
-
-    def loss(values: np.ndarray) -> float:
-        return float(losses(stacked @ values).sum() + 4 * ((values - values.mean()) ** 2).sum())
-
-    start = np.full(len(members), 1 / len(members))
-    weights = scipy.optimize.minimize(loss, start, bounds=[(0, 10)] * len(members)).x
-    return weights / weights.sum() if weights.sum() > 0 else start

@@ -43,6 +43,7 @@ LEVEL = 90
 _MANY, _SEVERAL = 20, 7
 #: Images whose sides differ by less than this factor have the same scale.
 _SAME_SIZE = 1.05
+_FEWEST_TO_CALIBRATE = 9
 
 
 class Regress(PerImage):
@@ -147,7 +148,13 @@ class Regress(PerImage):
         return F.smooth_l1_loss(outputs, targets, beta=0.5)
 
     def losses(self, study: Study, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        return np.abs(outputs - self.targets(study, rows))[:, 0]
+        """The absolute error after calibration, so that an offset is not punished."""
+        return np.abs(calibration(outputs[:, 0], self.targets(study, rows)[:, 0])[2])
+
+    def score(self, study: Study, rows: np.ndarray, outputs: np.ndarray) -> tuple[str, float]:
+        return "mae", float(
+            self.losses(study, rows, outputs).mean() * self.target.facts["scale"][1]
+        )
 
     def fit_head(
         self, features: np.ndarray, widths: list[int], study: Study, rows: np.ndarray
@@ -161,13 +168,16 @@ class Regress(PerImage):
         self, study: Study, rows: np.ndarray, outputs: np.ndarray | None, rule: str | None
     ) -> Decision:
         assert outputs is not None
-        errors = np.abs(self.outcomes(Decision(), outputs, study, rows).errors)
-        return Decision(cases=len(rows), margin=conformal_margin(errors, study.groups[rows]))
+        slope, offset, errors = calibration(outputs[:, 0], self.targets(study, rows)[:, 0])
+        margin = conformal_margin(
+            np.abs(errors) * self.target.facts["scale"][1], study.groups[rows]
+        )
+        return Decision((slope,), (offset,), cases=len(rows), margin=margin)
 
     def graph_outputs(self, decision: Decision, outputs: Any) -> tuple[Any, ...]:
         """For tensors and arrays alike."""
         mean, spread = self.target.facts["scale"]
-        values = outputs[:, 0] * spread + mean
+        values = (outputs[:, 0] * decision.scale[0] + decision.bias[0]) * spread + mean
         margin = math.nan if decision.margin is None else decision.margin
         return values, values - margin, values + margin
 
@@ -214,6 +224,26 @@ def numbers(cases: list[Case]) -> np.ndarray:
     cells = [cell.replace(",", "" if thousands else ".") for cell in cells]
     number = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?")
     return np.array([float(cell) if number.fullmatch(cell) else np.nan for cell in cells])
+
+
+def calibration(outputs: np.ndarray, targets: np.ndarray) -> tuple[float, float, np.ndarray]:
+    """A slope and an offset for held-out outputs, and their errors after it.
+
+    After a short training, batch norm's running statistics lag behind and shift every output.
+    Each of the two corrections shrinks to nothing where it is within its standard error. An error
+    is enlarged by its leverage, as if its own case had been left out of the fit.
+    """
+    errors, count = targets - (outputs := outputs.astype(float)), len(outputs)
+    if count < _FEWEST_TO_CALIBRATE:
+        return 1.0, 0.0, errors
+    terms = np.stack([np.ones(count), outputs - outputs.mean()])
+    squares = (terms**2).sum(axis=1) + 0.01  # outputs that hardly vary get no steep slope
+    fitted = terms @ errors / squares
+    noise = ((errors - fitted @ terms) ** 2).sum() / (count - 2)
+    kept = (1 - noise / (fitted**2 * squares + 1e-12)).clip(min=0)
+    shift, tilt = (fitted * kept).clip(min=[-np.inf, -1]).tolist()
+    errors = (errors - shift - tilt * terms[1]) / (1 - (kept / squares) @ terms**2)
+    return 1 + tilt, shift - tilt * float(outputs.mean()), errors
 
 
 def conformal_margin(errors: np.ndarray, patients: np.ndarray) -> float | None:
@@ -335,8 +365,9 @@ class NumberReporting(Reporting):
         if (found := metrics["interval"])["margin"] is None:
             return [self.caveat(metrics)]
         return [
-            f"Each prediction has a {LEVEL}% split-conformal interval of ±{found['margin']:.4g}, "
-            f"from the errors on {found['cases']:,} held-out images, none from the test split."
+            f"Predictions were calibrated by a slope and an offset on {found['cases']:,} held-out "
+            f"images, none from the test split. The errors there give each prediction a {LEVEL}% "
+            f"split-conformal interval of ±{found['margin']:.4g}."
         ]
 
     def card(self, metrics: Figures) -> list[str]:
