@@ -1,6 +1,5 @@
 """Turning scores into probabilities, by a small model fitted on cases that the network wasn't."""
 
-
 import numpy as np
 import scipy
 
