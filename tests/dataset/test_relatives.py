@@ -5,7 +5,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 import scanfit
-from scanfit.dataset.study import Memory
+from scanfit.dataset.study import SeenImages
 from scanfit.io.phantoms import write_phantoms
 
 
@@ -120,7 +120,7 @@ def test_a_run_recognises_relatives_of_what_it_has_seen(tmp_path, with_sketches)
     first, owners = plant(tmp_path / "first", [[organ(n)] for n in range(20)])
     memory, seen = first.memory(), set(owners[first.splits.rows("train", "val")])
     if not with_sketches:
-        memory = Memory(memory.seen, memory.set_aside, memory.patients)
+        memory = SeenImages(memory.seen, memory.set_aside, memory.patients)
     rng = np.random.default_rng(1)
     sets = [[organ(n) if n < 5 else list(changed(organ(n), rng))[n % 5]] for n in range(30)]
     _, owners = plant(tmp_path / "second", sets)

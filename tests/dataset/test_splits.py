@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scanfit.dataset.splits import Dealer, make_splits, thinned
+from scanfit.dataset.splits import Splitter, make_splits, thinned
 
 
 def split(dealer, given=None, **options):
@@ -22,7 +22,7 @@ def split(dealer, given=None, **options):
 def dealer_for(count, patients, classes, seed):
     rng = np.random.default_rng(seed)
     truth = np.eye(classes, dtype=bool)[rng.integers(classes, size=count)]
-    return Dealer(rng.integers(patients, size=count), truth, rng.choice(["a", "b"], count), seed)
+    return Splitter(rng.integers(patients, size=count), truth, rng.choice(["a", "b"], count), seed)
 
 
 @given(st.integers(30, 300), st.integers(20, 200), st.integers(2, 5), st.integers(0, 99))
@@ -37,7 +37,7 @@ def test_no_patient_is_on_two_sides_of_a_split_or_a_fold(count, patients, classe
 
 def test_classes_keep_their_shares():
     truth = np.eye(2, dtype=bool)[(np.arange(1000) < 50).astype(int)]
-    splits = split(Dealer(np.arange(1000), truth, np.full(1000, "a"), 0))
+    splits = split(Splitter(np.arange(1000), truth, np.full(1000, "a"), 0))
     assert truth[splits.rows("test")].sum(axis=0).tolist() == [190, 10]
     assert truth[splits.rows("val")].sum(axis=0).tolist() == [114, 6]
 
@@ -78,7 +78,7 @@ def dealer_with_folds(sizes, groups=None):
     folds = np.repeat([f"fold_{n}" for n in range(len(sizes))], sizes)
     rows = np.arange(len(folds))
     truth = np.eye(2, dtype=bool)[rows % 2]
-    return Dealer(rows if groups is None else groups, truth, np.full(len(rows), "a"), 0, folds)
+    return Splitter(rows if groups is None else groups, truth, np.full(len(rows), "a"), 0, folds)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 
 from scanfit.dataset.duplicates import merged
 from scanfit.dataset.patients import Patients
-from scanfit.dataset.splits import Dealer
+from scanfit.dataset.splits import Splitter
 
 
 @dataclass(frozen=True)
@@ -30,29 +30,29 @@ def numbered(keys: dict[int, str], count: int) -> np.ndarray:
 
 
 def with_links(
-    dealer: Dealer, patients: Patients, relatives: np.ndarray
-) -> tuple[Dealer, list[Link]]:
-    """Joins the dealer's groups by study, by content and by name, as far as a test split allows."""
+    splitter: Splitter, patients: Patients, relatives: np.ndarray
+) -> tuple[Splitter, list[Link]]:
+    """Joins the groups by study, by content and by name, as far as a test split allows."""
     count = len(relatives)
-    groups = merged(dealer.groups, numbered(dict(enumerate(patients.studies)), count))
-    dealer, links = replace(dealer, groups=groups), []
+    groups = merged(splitter.groups, numbered(dict(enumerate(patients.studies)), count))
+    splitter, links = replace(splitter, groups=groups), []
     by_name = [("names", numbered(hint.keys, count)) for hint in patients.hints]
     for reason, numbers in [("content", relatives), *by_name]:
-        joined = merged(dealer.groups, numbers)
-        blocked = _too_large(joined, dealer.truth)
+        joined = merged(splitter.groups, numbers)
+        blocked = _too_large(joined, splitter.strata)
         for kept, rows in ((True, ~blocked), (False, blocked)):
-            if len(np.unique(joined[rows])) < len(np.unique(dealer.groups[rows])):
+            if len(np.unique(joined[rows])) < len(np.unique(splitter.groups[rows])):
                 part = np.where(rows, numbers, numbers.max() + 1 + np.arange(count))
                 links.append(Link(reason, part, kept))
-        groups = np.where(blocked, count + dealer.groups, joined)
-        dealer = replace(dealer, groups=merged(groups))
-    return dealer, links
+        groups = np.where(blocked, count + splitter.groups, joined)
+        splitter = replace(splitter, groups=merged(groups))
+    return splitter, links
 
 
-def _too_large(groups: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def _too_large(groups: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """Which cases lie in a group that holds most of the data, or the whole of a common class."""
     large = np.bincount(groups) > max(10, 0.75 * len(groups))
-    for has in truth.T:
+    for has in strata.T:
         if has.sum() > max(10, 0.1 * len(has)) and not np.ptp(groups[has]):
             large[groups[has][0]] = True
     return large[groups]

@@ -31,14 +31,14 @@ class Splits:
 
 
 @dataclass(frozen=True)
-class Dealer:
-    """`truth` is cases × classes, and has no columns where there are no classes.
+class Splitter:
+    """`strata` is cases × classes or bins of values, and has no columns where there are none.
 
     `given_folds` names the fold folder that each case came in, if any.
     """
 
     groups: np.ndarray
-    truth: np.ndarray
+    strata: np.ndarray
     sites: np.ndarray
     seed: int
     given_folds: np.ndarray | None = None
@@ -101,7 +101,7 @@ class Dealer:
 
     def _folds_to_take(self, folds: list[list[int]], share: float) -> list[int]:
         """The rows of the smallest folds with the most classes. Each class keeps a fold."""
-        has = np.array([self.truth[fold].any(axis=0) for fold in folds])
+        has = np.array([self.strata[fold].any(axis=0) for fold in folds])
         left = np.random.default_rng(self.seed).permutation(len(folds)).tolist()
         wanted, taken = max(1, round(share * len(folds))), []
         for at in sorted(left, key=lambda at: (-has[at].sum(), len(folds[at]))):
@@ -113,7 +113,7 @@ class Dealer:
 
     def _strata(self, rows: np.ndarray, draw: int) -> list[list[list[int]]]:
         """Shuffled groups of rows, by site and the rarest class that the group has."""
-        rarity = np.where(self.truth[rows], self.truth[rows].sum(axis=0), np.inf)
+        rarity = np.where(self.strata[rows], self.strata[rows].sum(axis=0), np.inf)
         rarity = np.column_stack([rarity, np.full(len(rows), len(rows) + 1)])
         rarest = zip(rarity.min(axis=1).tolist(), rarity.argmin(axis=1).tolist(), strict=True)
         classes = dict(zip(rows.tolist(), rarest, strict=True))
@@ -130,7 +130,7 @@ class Dealer:
 
 def make_splits(
     given: np.ndarray,
-    dealer: Dealer,
+    splitter: Splitter,
     *,
     test_fraction: float,
     val_fraction: float,
@@ -142,7 +142,7 @@ def make_splits(
     `seen` marks cases that the starting weights were trained on, and `set_aside` those that the
     earlier run kept for testing.
     """
-    names, groups, sites = given.astype("U8"), dealer.groups, dealer.sites
+    names, groups, sites = given.astype("U8"), splitter.groups, splitter.sites
 
     def with_group_of(marked: np.ndarray) -> np.ndarray:
         return (names == "") & np.isin(groups, groups[marked])
@@ -156,20 +156,20 @@ def make_splits(
     if test_fraction:
         names[with_group_of(set_aside) & free] = "test"
     rows = np.flatnonzero((names == "") & free)
-    classes = max(1, dealer.truth.shape[1])
+    classes = max(1, splitter.strata.shape[1])
     enough = len(np.unique(groups[rows])) >= 3 * classes or len(rows) >= 15 * classes
-    names[dealer.take(rows, test_fraction, draw=0, at_least_one=enough)] = "test"
+    names[splitter.take(rows, test_fraction, draw=0, at_least_one=enough)] = "test"
     names[names == ""] = "train"
     train = names == "train"
     spare = ~np.isin(groups, groups[train & ~at_sites_without("val")])
-    names[dealer.take(np.flatnonzero(train & spare), val_fraction, 1, at_least_one=True)] = "val"
+    names[splitter.take(np.flatnonzero(train & spare), val_fraction, 1, at_least_one=True)] = "val"
     return Splits(names)
 
 
-def thinned(splits: Splits, dealer: Dealer, share: float) -> Splits:
+def thinned(splits: Splits, splitter: Splitter, share: float) -> Splits:
     """Masks need no validation case, as nothing is calibrated on one."""
     for name in ("train", "val"):
         rows = splits.rows(name)
-        kept = dealer.thin(rows, share, at_least_one=name == "train" or dealer.truth.size > 0)
+        kept = splitter.thin(rows, share, at_least_one=name == "train" or splitter.strata.size > 0)
         splits = splits.moved(np.setdiff1d(rows, kept), UNUSED)
     return splits

@@ -9,7 +9,7 @@ from scanfit.dataset.duplicates import find_copies, indistinguishable, merged, s
 from scanfit.dataset.groups import Link, with_links
 from scanfit.dataset.patients import Patients, find_patients, record_numbers
 from scanfit.dataset.relatives import find_relatives
-from scanfit.dataset.splits import EXCLUDED, UNUSED, Dealer, Splits, make_splits, thinned
+from scanfit.dataset.splits import EXCLUDED, UNUSED, Splits, Splitter, make_splits, thinned
 from scanfit.dataset.survey import Survey
 from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError
@@ -20,7 +20,7 @@ _SKETCH_BYTES = 2**24
 
 
 @dataclass(frozen=True)
-class Memory:
+class SeenImages:
     """Signatures of the images that weights have seen, and of those kept from them for testing.
 
     `patients` are the `Survey.record_numbers` of the seen ones. `sketches` are of as many seen
@@ -39,12 +39,12 @@ class Study:
 
     survey: Survey
     target: Target | None
-    dealer: Dealer
+    dealer: Splitter
     splits: Splits
     copies: np.ndarray
     signatures: np.ndarray
     seen_before: np.ndarray
-    inherited: Memory
+    inherited: SeenImages
     contradictory: list[list[int]]
     patients: Patients
     links: list[Link]
@@ -68,12 +68,12 @@ class Study:
         used = np.union1d(self.splits.rows("train", "val"), np.flatnonzero(self.seen_before))
         return np.isin(self.groups, self.groups[used])
 
-    def memory(self) -> Memory:
+    def memory(self) -> SeenImages:
         learnt = self.splits.rows("train", "val")
         seen = np.concatenate([self.inherited.seen, self.signatures[learnt]])
         patients = np.union1d(self.inherited.patients, self.survey.record_numbers[learnt])
         set_aside = self.signatures[self.splits.rows("test")]
-        return Memory(seen, set_aside, patients[patients > 0], self._sketches_to_keep(learnt))
+        return SeenImages(seen, set_aside, patients[patients > 0], self._sketches_to_keep(learnt))
 
     def _sketches_to_keep(self, rows: np.ndarray) -> np.ndarray:
         """First one of each group, then the inherited ones, then the others."""
@@ -89,8 +89,8 @@ class Study:
         return np.frombuffer(bytearray().join(kept), np.int8).reshape(-1, *self.sketches.shape[1:])
 
     def unlabelled(self) -> "Study":
-        none = self.dealer.truth[:, :0]
-        return replace(self, target=None, truth=none, dealer=replace(self.dealer, truth=none))
+        none = self.dealer.strata[:, :0]
+        return replace(self, target=None, truth=none, dealer=replace(self.dealer, strata=none))
 
     def without(self, rows: np.ndarray) -> "Study":
         """The study in which `rows` and their groups are not learnt from."""
@@ -118,7 +118,7 @@ def make_study(
     truth: np.ndarray | None = None,
     strata: np.ndarray | None = None,
     *,
-    memory: Memory | None = None,
+    memory: SeenImages | None = None,
     seed: int = 0,
     test_fraction: float = 0.2,
     label_fraction: float = 1.0,
@@ -136,7 +136,7 @@ def make_study(
         truth = target.encode(cases) if target and labelled else np.zeros((len(cases), 0), bool)
     strata = truth if strata is None else strata
     if memory is None or memory.seen.shape[1] != own.shape[1]:  # 2D against 3D is refused later
-        memory = Memory(own[:0], own[:0], survey.record_numbers[:0])
+        memory = SeenImages(own[:0], own[:0], survey.record_numbers[:0])
     copies, seen, set_aside = np.split(
         find_copies(np.concatenate([own, memory.seen, memory.set_aside])),
         [len(own), len(own) + len(memory.seen)],
@@ -152,7 +152,7 @@ def make_study(
     copies = merged(copies, np.array(survey.fact("digest")))
     sites = np.array([case.site for case in cases])
     folds = np.array([case.fold for case in cases])
-    dealer = Dealer(merged(survey.patients, copies), strata, sites, seed, folds)
+    dealer = Splitter(merged(survey.patients, copies), strata, sites, seed, folds)
     dealer, links = with_links(dealer, patients, relatives)
     given = np.array([case.split for case in cases], dtype="U8")
     contradictory = [] if keep_all else _contradictory(copies, truth, survey.thumbnails)

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from scanfit.dataset.study import Memory
+from scanfit.dataset.study import SeenImages
 from scanfit.dataset.target import Target
 from scanfit.device import Device
 from scanfit.errors import ScanfitError
@@ -69,7 +69,7 @@ def save_tensors(
 def save_run(
     folder: Path,
     trained: Model | tuple[Preprocessing, Member],
-    memory: Memory,
+    memory: SeenImages,
     provenance: dict[str, Any],
 ) -> None:
     """Writes run.json last: a folder that has one is finished."""
@@ -121,8 +121,8 @@ class StoredRun:
                 f"{self.folder / name} is damaged or missing ({cause}). Copy the run folder again."
             ) from error
 
-    def memory(self) -> Memory:
-        return Memory(**{name: rows.numpy() for name, rows in self._tensors(SEEN).items()})
+    def memory(self) -> SeenImages:
+        return SeenImages(**{name: rows.numpy() for name, rows in self._tensors(SEEN).items()})
 
     def weights(self) -> list[dict[str, Tensor]]:
         """Each member's, and last those of the novelty check."""

@@ -35,14 +35,14 @@ class Member(nn.Module):
 
     def forward(self, images: Tensor, windows: bool = True) -> Tensor:
         """Logits per image, or probabilities per voxel. A large scan is cut into `windows`."""
-        total = self._view(images, windows)
+        total = self._once(images, windows)
         for view in self.views:
             axes = [axis + 2 for axis in view]
-            mirrored = self._view(images.flip(axes), windows)
+            mirrored = self._once(images.flip(axes), windows)
             total = total + (mirrored if self.spec.role == "classify" else mirrored.flip(axes))
         return total / (1 + len(self.views)) if self.views else total
 
-    def _view(self, images: Tensor, windows: bool) -> Tensor:
+    def _once(self, images: Tensor, windows: bool) -> Tensor:
         if self.spec.role == "classify":
             return two_columns(self.network(images).float(), self.spec.outputs)
         if not (windows and needs_windows(self.spec, images.shape[2:])):

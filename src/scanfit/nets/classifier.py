@@ -45,12 +45,12 @@ class Classifier(nn.Module):
         self.head = self._head(sum(self.view_widths))
 
     def features(self, images: Tensor) -> Tensor:
-        return torch.cat(self._views(images), dim=1)
+        return torch.cat(self._pooled(images), dim=1)
 
     def forward(self, images: Tensor) -> Tensor:
         return in_fp32(self.head, self.features(images))
 
-    def _views(self, images: Tensor) -> list[Tensor]:
+    def _pooled(self, images: Tensor) -> list[Tensor]:
         x = channels_last((resized(images, self.spec.shape) - self.mean) / self.std)
         if self.spec.name in ("custom", "small-cnn"):
             return [self.trunk(x)]
@@ -63,7 +63,7 @@ class Classifier(nn.Module):
         return [last.mean(2)]
 
     def _tapped(self, x: Tensor) -> list[Tensor]:
-        """Four views of each tapped block, view by view: its mean (with any class token), its
+        """Four poolings of each tapped block, kind by kind: its mean (with any class token), its
         maximum, the mean of its centre, and its left half less its right half."""
         has_token = hasattr(self.trunk, "cls_token")
         outputs = self.trunk.forward_intermediates(
@@ -73,7 +73,7 @@ class Classifier(nn.Module):
             stop_early=True,
             **({"return_prefix_tokens": True, "norm": True} if has_token else {}),
         )
-        views = []
+        parts = []
         for output in outputs:
             maps = output[0] if has_token else output
             side, tokens = maps.shape[-1], [output[1][:, 0].float()] if has_token else []
@@ -81,15 +81,15 @@ class Classifier(nn.Module):
             means = torch.cat([_mean(maps), *tokens], dim=1)
             across = _mean(maps[..., :half]) - _mean(maps[..., -half:])
             peaks = maps.amax((2, 3)).float()
-            views.append([means, peaks, _mean(maps[..., middle, middle]), across])
-        return [block for blocks in zip(*views, strict=True) for block in blocks]
+            parts.append([means, peaks, _mean(maps[..., middle, middle]), across])
+        return [block for blocks in zip(*parts, strict=True) for block in blocks]
 
     def _view_widths(self) -> list[int]:
         spec = self.spec
         try:
             with torch.no_grad():
-                views = self.eval()._views(torch.zeros(1, spec.channels, *spec.shape))
-            return [view.shape[1] for view in views]
+                parts = self.eval()._pooled(torch.zeros(1, spec.channels, *spec.shape))
+            return [part.shape[1] for part in parts]
         except (RuntimeError, AssertionError, ValueError) as error:
             raise ScanfitError(
                 f"The model {spec.name} can't take inputs of {spec.channels}×"

@@ -2,7 +2,7 @@
 
 Ridge has a closed form for leaving out any group of rows. So every case gets a prediction from a
 head that never saw its patient, at the cost of one fit, and those predictions choose the penalty,
-the views of the features and the calibration.
+the poolings of the features and the calibration.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-#: The weights of a tapped `Classifier`'s four views, in each of the mixes that are tried.
+#: The weights of a tapped `Classifier`'s four poolings, in each of the mixes that are tried.
 _MIXES = ((1, 0, 0, 0), (1, 1, 0, 0), (1, 1, 1, 0), (1, 1, 1, 3))
 _PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30)
 _ROWS_TO_CHOOSE_BY = 1200
@@ -81,9 +81,9 @@ def _solve(
 
 
 def _choose(
-    views: tuple[Tensor, ...], y: Tensor, known: Tensor, groups: np.ndarray
+    parts: tuple[Tensor, ...], y: Tensor, known: Tensor, groups: np.ndarray
 ) -> tuple[tuple[int, ...], float]:
-    grams = torch.stack([view @ view.T / view.shape[1] for view in views])
+    grams = torch.stack([part @ part.T / part.shape[1] for part in parts])
     grams, errors = grams.unflatten(0, (len(_MIXES[0]), -1)).mean(dim=1), {}
     for mix in _MIXES:
         gram = torch.tensordot(torch.tensor(mix) / sum(mix), grams, dims=1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scanfit.dataset.study import Memory, Study
+from scanfit.dataset.study import SeenImages, Study
 from scanfit.dataset.survey import Survey
 from scanfit.dataset.target import Target
 from scanfit.recipe.options import Options
@@ -33,7 +33,7 @@ def task_of_run(metrics: dict[str, Any]) -> Task:
 
 
 def study_of(
-    survey: Survey, options: Options, memory: Memory | None = None, labelled: bool = True
+    survey: Survey, options: Options, memory: SeenImages | None = None, labelled: bool = True
 ) -> tuple[Task, Study]:
     """The task that the data has, and its splits. Without `labelled`, labels only stratify them."""
     plain = len({case.labels for case in survey.cases}) in range(2, 51)

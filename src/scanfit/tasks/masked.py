@@ -8,24 +8,20 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scanfit.dataset.study import Study
-from scanfit.dataset.target import Target
 from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.feed import Feed
 from scanfit.recipe.recipe import Augment, Recipe
-from scanfit.tasks.reporting import Example, Pretraining
+from scanfit.tasks.reporting import Example
 from scanfit.tasks.segment.patches import MARGIN
-from scanfit.tasks.task import Objective, Task
+from scanfit.tasks.task import Objective, Pretext
 
 _BLOCKS_PER_SIDE = 8
 
 
-class Masked(Task):
+class Masked(Pretext):
     name = role = "masked"
+    method = "a masked autoencoder"
     uses = ("upsample", "hidden_share")
-
-    @property
-    def report(self) -> Pretraining:
-        return Pretraining(Target(self.name, ()), "a masked autoencoder")
 
     def objective(
         self,

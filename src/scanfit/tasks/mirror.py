@@ -56,10 +56,10 @@ def safe_for_classes(study: Study, truth: np.ndarray, several: bool = False) -> 
     rows = _some_rows(study, _MOST_CASES)
     images, truth = study.survey.thumbnails[rows].astype(np.float32), truth[rows]
     dims, fold = images.ndim - 1, study.groups[rows] % 4
-    views = [images, *(np.flip(images, axis + 1) for axis in range(dims))]
-    flat = np.stack([(view - images.mean(axis=0)).reshape(len(rows), -1) for view in views])
+    flips = [images, *(np.flip(images, axis + 1) for axis in range(dims))]
+    flat = np.stack([(flip - images.mean(axis=0)).reshape(len(rows), -1) for flip in flips])
     gram = flat[0] @ flat[0].T
-    scores = np.zeros((len(views), *truth.shape))
+    scores = np.zeros((len(flips), *truth.shape))
     for held in (fold == index for index in range(4) if (fold != index).any()):
         ridge = gram[~held][:, ~held] + (3 * gram.diagonal().mean() + 1e-6) * np.eye((~held).sum())
         weights = np.linalg.solve(ridge, truth[~held] - truth[~held].mean(axis=0))
@@ -83,7 +83,7 @@ def safe_for_classes(study: Study, truth: np.ndarray, several: bool = False) -> 
 
 
 def _contrast(scores: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """For each view, the gap between two sets of cases, in standard errors."""
+    """For each flip, the gap between two sets of cases, in standard errors."""
     if min(one.sum(), other.sum()) < 3:
         return np.zeros(len(scores))
     error = np.sqrt(scores[0, one].var() / one.sum() + scores[0, other].var() / other.sum())

@@ -211,12 +211,6 @@ class Regress(PerImage):
             )
         return runs
 
-    def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
-        from scanfit.tasks.saliency import saliency
-
-        heat = saliency(model, image, 0)
-        return heat, Example("", image, heat=heat)
-
 
 def numbers(cases: list[Case]) -> np.ndarray:
     """Each label as a number, or NaN. A comma is a decimal one, unless the column shows that
@@ -397,7 +391,7 @@ class NumberReporting(Reporting):
             Example(
                 f"Label: {outcomes.label[at]:.4g}. Prediction: {outcomes.prediction[at]:.4g}",
                 cases[at][0],
-                heat=saliency(model, cases[at][0], 0, steps=steps),
+                heat=saliency(model, cases[at][0], 0, steps),
             )
             for at in np.argsort(-np.abs(outcomes.errors))[:count]
         ]

@@ -102,15 +102,14 @@ class Reporting:
         return []
 
 
-@dataclass(frozen=True)
 class Pretraining(Reporting):
-    examples_title, examples_note = "The task", ""
+    """The target's only class is the name of the method."""
 
-    method: str
+    examples_title, examples_note = "The task", ""
 
     @property
     def title(self) -> str:
-        return f"Pretraining by {self.method}"
+        return f"Pretraining by {self.target.classes[0]}"
 
     def untested(self, metrics: Figures) -> list[str]:
         scores = [

@@ -10,15 +10,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scanfit.dataset.study import Study
-from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError
 from scanfit.nets.cube import choose_permutations
 from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.feed import Feed, unit
 from scanfit.recipe.recipe import Recipe
 from scanfit.store import Store
-from scanfit.tasks.reporting import Example, Pretraining
-from scanfit.tasks.task import Objective, Task
+from scanfit.tasks.reporting import Example
+from scanfit.tasks.task import Objective, Pretext
 
 #: Half turns about the vertical axis and about the side-to-side one. Each flips two axes.
 TURNS = ((), (-3, -2), (-2, -1))
@@ -37,14 +36,11 @@ def _summed_over_cubes(logits: Tensor, flags: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, flags, reduction="sum") / len(flags)
 
 
-class Rubik(Task):
+class Rubik(Pretext):
     name = role = "rubik"
+    method = "Rubik's Cube+"
     uses = ("grid", "permutations", "loss_weights")
     brief_cases = 96
-
-    @property
-    def report(self) -> Pretraining:
-        return Pretraining(Target(self.name, ()), "Rubik's Cube+")
 
     def objective(
         self,

@@ -3,7 +3,7 @@
 It needs only gradients, so it is the same for frozen, tuned and combined models, in 2D and 3D.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from scanfit.pipeline.feed import unit
 
 if TYPE_CHECKING:
     from scanfit.model.model import Model
+    from scanfit.tasks.task import PerImage
 
 
 def affordable(model: "Model") -> tuple[int, int]:
@@ -21,14 +22,9 @@ def affordable(model: "Model") -> tuple[int, int]:
     return 4 if pixels < 100_000 else 2, int(np.clip(100_000 // pixels, 1, 4))
 
 
-def saliency(
-    model: "Model", image: np.ndarray, column: int, relative: bool = False, steps: int = 8
-) -> np.ndarray:
-    """For a prepared image and an output, a map of the image's shape with values up to 1.
-
-    With `relative`, the output counts against the mean of all.
-    """
-    sides = np.array(image.shape[1:])
+def saliency(model: "Model", image: np.ndarray, column: int, steps: int = 8) -> np.ndarray:
+    """For a prepared image and an output, a map of the image's shape with values up to 1."""
+    sides, several = np.array(image.shape[1:]), cast("PerImage", model.task).several
     sharp = unit(torch.from_numpy(image.copy())).numpy()
     blurred = gaussian_filter(sharp, (0, *(sides / 6)), truncate=2)
     shares = ((np.arange(steps) + 0.5) / steps).reshape(-1, *[1] * image.ndim)
@@ -40,7 +36,7 @@ def saliency(
         with model.device.precision():
             logits = member.network(path).float()
         score = logits[:, min(column, logits.shape[1] - 1)]
-        if relative and logits.shape[1] > 1:
+        if not several and logits.shape[1] > 1:
             score = score - logits.mean(dim=1)
         (slopes,) = torch.autograd.grad(member.weight * score.sum(), path)
         gradient += slopes.mean(dim=0).cpu().numpy()

@@ -13,18 +13,18 @@ import numpy as np
 
 from scanfit.dataset.audit import Audit, audit
 from scanfit.dataset.study import Study, make_study
+from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError
 from scanfit.files import Outputs, remove_temporaries, write_csv
 from scanfit.pipeline.stream import Failures, stream
 from scanfit.tasks.decision import Decision
-from scanfit.tasks.reporting import Example, Figures, Reporting
+from scanfit.tasks.reporting import Example, Figures, Pretraining, Reporting
 
 if TYPE_CHECKING:
     import pandas as pd
     from torch import Tensor
 
     from scanfit.dataset.survey import Survey
-    from scanfit.dataset.target import Target
     from scanfit.io.scan import Scan, Source
     from scanfit.model.model import Model
     from scanfit.nets.ridge import Probe
@@ -173,9 +173,8 @@ class Task:
     ) -> tuple[Decision, Outcomes]:
         """The decision for the folds' ensemble, and the outcomes of all folds as one."""
         known = [part for part in outputs if part is not None]
-        decision = self.decide(
-            study, np.concatenate(folds), np.vstack(known) if known else None, rule
-        )
+        rows, stacked = np.concatenate(folds), np.vstack(known) if known else None
+        decision = self.decide(study, rows, stacked, rule)
         return decision, outcomes[0].joined(outcomes[1:])
 
     def headline(self, outcomes: Outcomes) -> tuple[str, float]:
@@ -221,6 +220,16 @@ class Task:
         """Changes the ONNX graph, whose input `image` has these sizes."""
 
 
+class Pretext(Task):
+    """A task that is made from the images alone. Its objective has `examples` for the report."""
+
+    method: ClassVar[str]
+
+    @property
+    def report(self) -> Reporting:
+        return Pretraining(Target(self.name, (self.method,)))
+
+
 @dataclass(frozen=True)
 class PerImage(Task):
     """A task with one answer per image."""
@@ -229,6 +238,11 @@ class PerImage(Task):
     brief_cases = 128
 
     target: Target
+
+    @property
+    def several(self) -> bool:
+        """Whether each output stands for itself, rather than competing with the others."""
+        return True
 
     def targets(self, study: Study, rows: np.ndarray) -> np.ndarray:
         """What `loss` compares the outputs with."""
@@ -285,6 +299,12 @@ class PerImage(Task):
         if outputs is None:
             outputs = model.logits([store.arrays[row][0] for row in rows])
         return self.outcomes(model.decision, outputs, study, rows)
+
+    def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
+        from scanfit.tasks.saliency import saliency
+
+        heat = saliency(model, image, int(model.logits([image])[0].argmax()))
+        return heat, Example("", image, heat=heat)
 
     def columns(self, decision: Decision, outputs: np.ndarray) -> dict[str, Any]:
         """`prediction`, and what goes with it, for raw outputs."""

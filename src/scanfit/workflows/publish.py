@@ -48,13 +48,12 @@ class Publication:
         metrics: dict[str, Any] = {"task": {name: getattr(model.target, name) for name in fields}}
         content = Content(task.report, metrics, self.audit, self.provenance, self.history)
         for name, (rows, outcomes) in self.scored.items():
+            arrays = [self.store.arrays[row] for row in rows]
             cases = splits_table(study).iloc[rows].reset_index(drop=True)
             own = {"image": cases.pop("image")} | task.table(model.decision, outcomes)
             table = pd.concat([pd.DataFrame(own), cases], axis=1)
             if name == "test":
-                table["unusual"] = model.novelty.unusual(
-                    [self.store.arrays[row][0] for row in rows]
-                )
+                table["unusual"] = model.novelty.unusual([case[0] for case in arrays])
             elif folds is not None:
                 table["fold"] = folds
             leads = name == next(iter(self.scored))
@@ -80,10 +79,7 @@ class Publication:
     ) -> tuple[str, np.ndarray, Outcomes]:
         """Adds the figures with and without leaking cases. Returns the cases that lead."""
         patients, clean = self.study.survey.patients[rows], ~self.study.leaking[rows]
-        metrics["test_all"], metrics["leaking_cases"] = (
-            summarise(outcomes, patients),
-            int((~clean).sum()),
-        )
+        metrics |= {"test_all": summarise(outcomes, patients), "leaking_cases": int((~clean).sum())}
         self.model.task.write_official(folder, self.study, outcomes, metrics["test_all"])
         if not clean.any():
             warn("The model has seen every one of these cases, so there is no test figure.")
@@ -154,14 +150,7 @@ def publish_run(
         provenance["recipe"]["threshold"] = decision.rule
     write_history_and_splits(folder, study, history)
     publication = Publication(
-        study,
-        session.audit,
-        model,
-        store,
-        scored,
-        provenance,
-        history,
-        extra or {},
+        study, session.audit, model, store, scored, provenance, history, extra or {}
     )
     publication.write(folder, session.options.report_images, folds)
     save_run(folder, model, study.memory(), provenance)

@@ -19,7 +19,7 @@ from scanfit.tasks.classify.report import ClassReporting
 from scanfit.tasks.classify.tables import columns, comparable, read_outcomes
 from scanfit.tasks.decision import Decision
 from scanfit.tasks.mirror import safe_for_classes
-from scanfit.tasks.reporting import Example, Figures
+from scanfit.tasks.reporting import Figures
 from scanfit.tasks.task import PerImage
 
 if TYPE_CHECKING:
@@ -49,7 +49,6 @@ class Classify(PerImage):
 
     @property
     def several(self) -> bool:
-        """Whether an image may have any number of labels."""
         return self.target.kind == "multilabel"
 
     @property
@@ -219,12 +218,6 @@ class Classify(PerImage):
             auc, accuracy = (figures[key]["value"] or 0 for key in ("auc", "medmnist_accuracy"))
             file = f"{name}_test_[AUC]{auc:.3f}_[ACC]{accuracy:.3f}@{folder.resolve().name}.csv"
             write_text(folder / file, pd.DataFrame(outcomes.probabilities).to_csv(header=False))
-
-    def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
-        from scanfit.tasks.saliency import saliency
-
-        heat = saliency(model, image, int(model.logits([image])[0].argmax()), not self.several)
-        return heat, Example("", image, heat=heat)
 
     def graph_outputs(self, decision: Decision, outputs: Tensor) -> tuple[Tensor, ...]:
         return decode(decision, self.target, outputs)

@@ -136,7 +136,7 @@ class ClassReporting(Reporting):
             if sureness[at, column := int(sureness[at].argmax())] >= 0:
                 image, (label,) = cases[at][0], outcomes.named(outcomes.truth[[at]])
                 text = f"Label: {label}. p({outcomes.classes[column]}) = {chances[at, column]:.2f}"
-                heat = saliency(model, image, column, not several, steps)
+                heat = saliency(model, image, column, steps)
                 found.append(Example(text, image, heat=heat))
         return found
 
