@@ -146,7 +146,7 @@ def test_the_leaderboard_is_shown(run, pictures, tmp_path):
         Content(scanfit.load(run).task.report, metrics, scanfit.check(pictures), stored, [])
     )
     assert "small &lt;net&gt;</th><td>AUC 0.913" in page
-    assert "It is a weighted average of: one; two." in page
+    assert "It averages these members: one; two." in page
 
 
 def test_nothing_outside_tasks_asks_which_task_it_is():

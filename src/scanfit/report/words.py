@@ -53,7 +53,8 @@ def methods(content: Content) -> str:
     sentences = [
         f"The data had {counts} images{splits}. Duplicates were sought by content.",
         f"The model took {preparation}.",
-        f"It is {'a weighted average of: ' * (len(members) > 1)}{'; '.join(members)}.",
+        f"It {'averages these members' if members[1:] else 'has one member'}: "
+        f"{'; '.join(members)}.",
     ]
     if content.lead:
         draws = draws_for(metrics[content.lead]["cases"])
