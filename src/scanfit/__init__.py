@@ -3,10 +3,16 @@
 Each function is imported on first use, so `import scanfit` doesn't wait for PyTorch.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from scanfit.errors import ScanfitError
+
+# OpenMP's threads spin while they wait for each other. Beside a busy program, the default of
+# 300,000 turns makes training up to ten times slower. It is read when PyTorch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "500")
 
 if TYPE_CHECKING:
     from scanfit.io.layouts.choices import Ambiguous

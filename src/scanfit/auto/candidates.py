@@ -3,6 +3,7 @@
 Nothing here knows how much time there is.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 from scanfit.auto import backbones
@@ -53,14 +54,16 @@ def frozen_steps(data: Fingerprint, size: int | None) -> list[FrozenStep]:
 
 
 def tuned_steps(data: Fingerprint, size: int | None) -> list[Backbone]:
-    """Networks to fine-tune, each with the epochs that make it better than the one before."""
+    """Networks to fine-tune, each with the epochs that make it better than the one before.
+
+    A larger or richer one needs more steps to gain anything, and a large set gives them sooner.
+    """
     largest = min(224, max(96, 32 * round(max(data.shape) / 16)))
-    return list(
-        dict.fromkeys(
-            replace(
-                backbone.at(size or min(backbone.size, largest)),
-                epochs=max(_FEWEST_EPOCHS, backbone.epochs * min(1, _MANY / data.train)),
-            )
-            for backbone in backbones.tuned_backbones(data.channels)
-        )
-    )
+
+    def with_epochs(backbone: Backbone) -> Backbone:
+        epochs = max(_FEWEST_EPOCHS, backbone.epochs * min(1, _MANY / data.train))
+        images = backbone.epochs * backbone.size**2 * math.sqrt(max(1, data.train / _MANY)) / 16
+        sized = backbone.at(size or min(backbone.size, largest))
+        return replace(sized, epochs=min(epochs, images / data.train))
+
+    return list(map(with_epochs, backbones.tuned_backbones(data.channels)))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import nn
 
 from scanfit import ranks
@@ -30,6 +31,17 @@ def assumed(device: Device) -> Speed:
 
 
 def measured(device: Device) -> Speed:
+    """Where other programs keep cores busy, fewer threads may be faster, and are then kept."""
+    speed, threads = _timed(device), torch.get_num_threads()
+    if device.is_cpu and threads > 1 and ranks.count() == 1 and speed.of(0.5) < threads / 4:
+        torch.set_num_threads(threads // 2)
+        if (fewer := _timed(device)).of(0.5) > 1.3 * speed.of(0.5):
+            return fewer
+        torch.set_num_threads(threads)
+    return speed
+
+
+def _timed(device: Device) -> Speed:
     batch = 8 if device.is_cpu else 64
     dense = nn.Sequential(nn.Conv2d(384, 1536, 1), nn.Conv2d(1536, 384, 1))
     thin = nn.Sequential(

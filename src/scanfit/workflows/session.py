@@ -3,11 +3,12 @@
 import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import TypeAdapter
 
 from scanfit import ranks
@@ -144,5 +145,7 @@ def open_session(
         nullcontext() if shared else ranks.joined(device.torch),
         nullcontext() if ranks.rank() else workspace.claimed(options.resume, shared),
         out_of_memory_explained("Lower --batch-size or --size."),
+        ExitStack() as afterwards,
     ):
+        afterwards.callback(torch.set_num_threads, torch.get_num_threads())
         yield Session(Call(command, given, request), workspace, clock, device)
