@@ -121,7 +121,8 @@ def test_what_an_unknown_label_holds_changes_nothing(table, tmp_path, monkeypatc
         monkeypatch.setattr(Classify, "study", study)
         runs.append(scanfit.train(table, out=tmp_path / str(stored), **made.QUICK, **options))
     one, other = runs
-    assert one.metrics == other.metrics
+    untimed = {"leaderboard": None}
+    assert one.metrics | untimed == other.metrics | untimed
     pd.testing.assert_frame_equal(one.predictions, other.predictions)
     rule = json.loads((one.folder / "run.json").read_text())["decision"]["rule"]
     assert rule == options.get("threshold", "prevalence")
