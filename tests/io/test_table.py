@@ -264,8 +264,3 @@ def test_splits_are_known_by_their_values_and_other_sets_are_no_splits(tmp_path)
     rows = [f"{n}.png,{n % 2},{n // 2},{n % 3},{('Train', 'Test')[n > 3]}" for n in range(6)]
     found = find([made.table(tmp_path, rows, "image,label,case,subset,usage")]).cases
     assert [(case.patient, case.split) for case in found[3:5]] == [("1", "train"), ("2", "test")]
-
-
-def test_a_number_is_not_learnt_as_classes_when_regression_is_asked_for(tmp_path):
-    with pytest.raises(ScanfitError, match="can't learn a number"):
-        scanfit.check(made.table(tmp_path, ["a.png,1.5", "b.png,2.5"]), task="regress")

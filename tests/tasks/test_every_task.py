@@ -162,7 +162,7 @@ def test_nothing_outside_tasks_asks_which_task_it_is():
         for path in source.rglob("*.*")
         if path.suffix in (".py", ".html", ".md") and source / "tasks" not in path.parents
         for line in path.read_text("utf-8").splitlines()
-        if asks.search(line) and path.name != "classes.py" and "layouts" not in path.parts
+        if asks.search(line)
     ]
     assert not found
 

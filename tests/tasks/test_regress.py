@@ -108,11 +108,22 @@ def test_numbers_are_read_as_they_are_meant(cells, expected):
         (range(20, 50), None, "regress"),
         ([f"{n % 9},5" for n in range(40)], None, "regress"),
         ([n % 10 for n in range(40)], None, "classify"),
+        ([n % 4 for n in range(12)], "regress", "regress"),
         (range(20, 50), "classify", "classify"),
     ],
 )
 def test_many_numbers_are_no_classes(tmp_path, cells, option, task):
     assert scanfit.check(table(tmp_path, cells), json=True, task=option)["task"] == task
+
+
+@pytest.mark.parametrize(
+    ("titles", "option", "task"),
+    [("girth", None, "regress"), ("age,sex", None, "none"), ("age,sex", "regress", "regress")],
+)
+def test_a_column_of_numbers_is_found_without_its_name(tmp_path, titles, option, task):
+    rows = [f"{n}.png,{n + 20}" + ",F" * titles.count(",") for n in range(30)]
+    made.table(tmp_path, rows, f"image,{titles}")
+    assert scanfit.check(tmp_path, json=True, task=option)["task"] == task
 
 
 def test_a_few_words_among_numbers_are_named(tmp_path):

@@ -69,7 +69,7 @@ def _health(name: str) -> int:
 
 def positive_advice(target: Target) -> str:
     """How to choose the other one of two classes."""
-    if target.kind != "binary" or target.groups:
+    if target.groups:
         return ""
     untold = _health(target.classes[0]) == _health(target.classes[1])
     option = pasted(["--positive", target.classes[1 - target.positive]])

@@ -63,11 +63,6 @@ class Regress(PerImage):
     def report(self) -> NumberReporting:
         return NumberReporting(self.target)
 
-    @property
-    def layout(self) -> dict[str, Any]:
-        """Numbers stand where classes would."""
-        return {"task": "classify"}
-
     @classmethod
     def target_in(cls, survey: Survey, options: Options) -> Target | None:
         cases, asked = survey.cases, options.task == cls.name

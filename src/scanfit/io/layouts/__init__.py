@@ -41,8 +41,6 @@ def find(data: list[Data], **options: Any) -> Manifest:
     if not data:
         raise ScanfitError("No data was given. Name a folder, a table or an .npz file.")
     choices = Choices(**options)
-    if choices.task == "regress":
-        raise ScanfitError("scanfit can't learn a number yet. Give classes or masks.")
     parts = [_find_one(item, choices) for item in data]
     for item, site, part in zip(data, _site_names(data), parts, strict=True):
         if not part.cases:
@@ -96,13 +94,13 @@ def _from_table(table: Any, choices: Choices) -> Manifest:
             return recognise(sheet.folder, choices, only=sheet)
     if columns is None:
         raise ScanfitError(f"{sheet.name} has no `image` column with the paths of images.")
-    if choices.task == "classify":
+    if choices.wants_labels:
         columns.masks = {}
     if choices.labelled and not (columns.masks or columns.has_labels):
         if choices.label:
             titles = ", ".join(sheet.header)
             raise ScanfitError(f"{sheet.name} has no column `{choices.label}`. It has {titles}.")
-        settle_label(sheet, columns)
+        settle_label(sheet, columns, choices.wants_labels)
     return from_tables(tables, choices)[0]
 
 

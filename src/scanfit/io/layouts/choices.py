@@ -29,6 +29,11 @@ class Choices:
     channels: tuple[str, ...] = ()
     findings: tuple[str, ...] = ()
 
+    @property
+    def wants_labels(self) -> bool:
+        """Whether the user named a task that has a label for each image, rather than a mask."""
+        return self.task not in (None, "segment")
+
 
 class Ambiguous(ScanfitError):
     """`readings` gives, for each sensible reading, the words to add to the command.

@@ -229,8 +229,19 @@ def _is_number(cell: str) -> bool:
     return cell.replace(".", "").isdigit()
 
 
-def settle_label(sheet: Sheet, columns: Columns) -> None:
-    """Where nothing else gives labels, takes the one candidate or asks which it is."""
+def settle_label(sheet: Sheet, columns: Columns, asked: bool) -> None:
+    """Where nothing else gives labels, takes the one candidate or asks which it is.
+
+    Failing any other, a column of many numbers is one if it is the table's only other column, or
+    if the user `asked` for labels.
+    """
+    free = [at for at, title in enumerate(sheet.header) if title and at not in columns.taken]
+    alone = len(free) == 1 and not words(sheet.header[free[0]]) & (_ABOUT | _IDS | _BOOKKEEPING)
+    for index in free if (asked or alone) and not columns.offered else ():
+        cells = [cell.lstrip("-").replace(",", "") for cell in sheet.column(index)]
+        if len(set(cells)) > 2 and all(map(_is_number, cells)):
+            columns.candidates.append(index)
+            columns.offered.append(index)
     titles = [sheet.header[index] for index in columns.candidates]
     if len(titles) == 1 and (columns.plain or words(*titles) & _DIAGNOSES):
         _choose(sheet, columns, columns.candidates)

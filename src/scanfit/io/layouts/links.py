@@ -57,7 +57,7 @@ def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Cho
         paired = _paired(said_images, {mask: said_masks[mask] for mask in loose})
     else:
         paired = _paired({e: e.parts for e in images}, {mask: mask.parts for mask in loose})
-    if choices.labelled and choices.task != "classify":
+    if choices.labelled and not choices.wants_labels:
         _require_untangled(inventory, paired)
     found: dict[Entry, list[Entry]] = defaultdict(list)
     groups = {}
@@ -69,7 +69,7 @@ def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Cho
     alone = [mask for mask in masks if mask not in linked]
     if not linked and guessed.issuperset(alone):
         return Links(rest, [], {}, every)
-    if choices.labelled and choices.task != "classify":
+    if choices.labelled and not choices.wants_labels:
         _require_linked(inventory, alone, len(linked), len(images))
     inventory.leave_out("masks or annotations whose image wasn't found", alone)
     return Links(images, list(groups.values()), dict(found), every)
@@ -94,10 +94,10 @@ def _separate(
 ) -> tuple[list[Entry], list[Entry], set[Entry]]:
     """Images, masks, and those masks that are images after all if none of them has an image."""
     evidence = mask_evidence(entries)
-    masks = evidence.pixels | (set() if choices.task == "classify" else evidence.names)
+    masks = evidence.pixels | (set() if choices.wants_labels else evidence.names)
     sure = evidence.pixels & evidence.names
     are_many = len(evidence.pixels) > _MASKS_FOR_SURE * len(entries)
-    if are_many and choices.labelled and choices.task != "classify":
+    if are_many and choices.labelled and not choices.wants_labels:
         sure = evidence.pixels
     return [e for e in entries if e not in masks], [e for e in entries if e in masks], masks - sure
 

@@ -55,7 +55,7 @@ def _paired_by_table(
     inventory: Inventory, sheets: list[Sheet], descriptions: Descriptions, choices: Choices
 ) -> Manifest | None:
     """A table that names each image's masks knows more than their paths do."""
-    overruled = choices.images or choices.masks or choices.task == "classify"
+    overruled = choices.images or choices.masks or choices.wants_labels
     if overruled or not any(map(may_name_masks, sheets)):
         return None
     tables = Tables.naming(inventory.images + inventory.annotations, sheets, choices)

@@ -45,13 +45,13 @@ class Offer:
                 f"{self.root} holds no masks that scanfit can pair with its images. "
                 "Name them with --masks."
             )
-        if self.has_masks and task != "classify":
+        if self.has_masks and task in (None, "segment"):
             if not task and not self.described:
                 self._require_no_classes()
             return "masks"
         if choices.label and not self.tables.have_labels:
             raise self._no_such_column(choices.label)
-        return self._of_classes(asked=choices.task == "classify")
+        return self._of_classes(asked=choices.wants_labels)
 
     def _require_no_classes(self) -> None:
         classes = self.folders.classes
@@ -80,7 +80,7 @@ class Offer:
         keys = set(map(label_key, classes))
         for sheet, columns in tables.each:
             if not self.has_class_folders:
-                settle_label(sheet, columns)
+                settle_label(sheet, columns, asked)
             elif not asked and columns.offered and not _repeats_folders(sheet, columns, keys):
                 doubt = f"The folders of {self.root} may be the classes, or a column of its table."
                 other = {f"learn the folders ({_some(classes)})": _CLASSIFY}
