@@ -75,11 +75,17 @@ class Ladder:
         return sum(step.seconds_each(self.data, self.speed, self.fits))
 
     def divide(self, seconds: float, must_tune: bool = False) -> Division:
-        """A first answer comes before all else. The rest is shared as the data suggests."""
+        """A first answer comes before all else. The rest is shared as the data suggests.
+
+        The cheap heads add little to a tuned network, so the heads get their full share only when
+        it pays for all of them.
+        """
         steps = frozen_steps(self.data, self.size)
         first, whole = self.cost(steps[:2][-1]), self.cost(steps[-1])
         share = min(frozen_share(self.data), 0.5 if must_tune else 1)
-        for_frozen = min(seconds, whole, first + share * (seconds - first))
+        rest = max(seconds - first, 0)
+        share *= min(1, share * rest / whole) ** (1 - share)
+        for_frozen = min(seconds, whole, first + share * rest)
         frozen = [steps[0], *(step for step in steps if self.cost(step) <= for_frozen + 1e-9)][-1]
         rest = max(seconds - for_frozen, 0) / self.fits
         tuned = self.tuned(rest)
