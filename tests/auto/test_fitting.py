@@ -82,6 +82,7 @@ def test_the_time_holds_for_masks_and_the_methods_give_the_real_steps(
     [
         ("pictures", {"upsample": "dense"}),
         ("volumes", {"threshold": "f1"}),
+        ("volumes", {"positive": "1"}),
     ],
 )
 def test_an_option_without_effect_is_refused(request, tmp_path, data, option):

@@ -88,9 +88,7 @@ class Fits:
                 self.next(reduced, f"without {site}", rows).model, study, rows
             )
             trained_on = "+".join(other for other in np.unique(sites) if other != site)
-            table[trained_on] = by_level(
-                outcomes, study.survey.patients[rows], sites[rows], brief=False
-            )
+            table[trained_on] = by_level(outcomes, study.groups[rows], sites[rows], brief=False)
         return table
 
 

@@ -10,7 +10,7 @@ from scanfit.device import Device
 from scanfit.learners.timing import call_seconds
 
 #: Seconds for each of the two timings. With fewer, one hiccup can halve the plan.
-_LASTING = 0.1
+_LASTING = 0.15
 
 
 @dataclass(frozen=True)

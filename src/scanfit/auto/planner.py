@@ -84,7 +84,7 @@ class Planner:
             data.windows,
             shape=tuple(max(1, round(side)) for side in shape) if fixed else None,
             spacing=None if fixed else tuple(float(f"{mm:.6g}") for mm in spacing),
-            crop=self.request.recipe("tune").crop and data.per_image and data.dims == 2,
+            crop=self.task.adapted(self.request.recipe("tune")).crop and data.dims == 2,
             channel_names=data.channel_names,
         )
 

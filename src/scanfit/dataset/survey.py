@@ -15,7 +15,7 @@ from scanfit.dataset.classes import class_target
 from scanfit.dataset.instances import compact
 from scanfit.dataset.mask_labels import mask_finding
 from scanfit.dataset.matching import matched
-from scanfit.dataset.patients import header_ids, patient_ids
+from scanfit.dataset.patients import header_ids, patient_ids, record_numbers
 from scanfit.dataset.problems import by_cause, structure_findings, unusable
 from scanfit.dataset.structures import Structures, unify
 from scanfit.dataset.target import MAX_CLASSES, Target
@@ -96,7 +96,7 @@ class Survey:
     @cached_property
     def record_numbers(self) -> np.ndarray:
         """A hash of each patient id that means the same person in other data too, else 0."""
-        return np.array([int(t[1:], 16) if t[:1] == "#" else 0 for t in self.patient_ids], np.int64)
+        return record_numbers(self.patient_ids)
 
     def problems(self) -> dict[int, str]:
         """By row, why a case can't be used."""

@@ -1,7 +1,6 @@
 """How long predictions will take, so that training can leave time for them."""
 
 import math
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,7 +32,7 @@ def call_seconds(
             before = Clock.now()
             function(inputs)[0].sum().item()
             times.append(Clock.now() - before)
-    return ranks.agreed(statistics.median_low(times[1:]))
+    return ranks.agreed(float(np.quantile(times[1:], 0.3, method="lower")))
 
 
 @dataclass

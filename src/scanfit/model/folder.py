@@ -27,8 +27,8 @@ from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.tasks.decision import Decision
 
-#: Format 1 lacks a network's `depth`, and opens with that field's default.
-FORMAT = 2
+#: Earlier formats lack some fields, and open with their defaults.
+FORMAT = 3
 RECORD, WEIGHTS, SEEN = "run.json", "model.safetensors", "seen.safetensors"
 
 

@@ -39,7 +39,7 @@ def compare(runs: Any, *more: str | os.PathLike[str]) -> pd.DataFrame:
         )
     first, *others = tasks[0].outcomes_in([table.loc[common] for table in tables])
     say(f"Comparing {len(common)} cases ({', '.join(sorted(set(tables[0].loc[common, 'split'])))})")
-    patients, rows = tables[0].loc[common, "patient"].to_numpy(), []
+    patients, rows = tables[0].get("group", tables[0]["patient"])[common].to_numpy(), []
     before = first.without_rare(patients).measure(np.ones((1, len(common))))
     if left_out := getattr(first.without_rare(patients), "left_out", ()):
         say(f"Left out of the means, with too few patients: {', '.join(left_out)}")

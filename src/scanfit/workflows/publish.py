@@ -43,7 +43,7 @@ class Publication:
     extra: dict[str, Any] = field(default_factory=dict)
 
     def write(self, folder: Path, images: bool, folds: np.ndarray | None = None) -> None:
-        study, model, patients = self.study, self.model, self.study.survey.patients
+        study, model, patients = self.study, self.model, self.study.groups
         task, fields = model.task, ("kind", "classes", "positive")
         metrics: dict[str, Any] = {"task": {name: getattr(model.target, name) for name in fields}}
         content = Content(task.report, metrics, self.audit, self.provenance, self.history)
@@ -78,7 +78,7 @@ class Publication:
         self, metrics: dict[str, Any], rows: np.ndarray, outcomes: Outcomes, folder: Path
     ) -> tuple[str, np.ndarray, Outcomes]:
         """Adds the figures with and without leaking cases. Returns the cases that lead."""
-        patients, clean = self.study.survey.patients[rows], ~self.study.leaking[rows]
+        patients, clean = self.study.groups[rows], ~self.study.leaking[rows]
         metrics |= {"test_all": summarise(outcomes, patients), "leaking_cases": int((~clean).sum())}
         self.model.task.write_official(folder, self.study, outcomes, metrics["test_all"])
         if not clean.any():
@@ -90,7 +90,7 @@ class Publication:
         return "test", rows[clean], outcomes[clean]
 
     def _breakdown(self, rows: np.ndarray, outcomes: Outcomes) -> dict[str, Any]:
-        patients, levels = self.study.survey.patients[rows], subgroups(self.study.survey)
+        patients, levels = self.study.groups[rows], subgroups(self.study.survey)
         sites = levels.pop("site", None)
         found = {
             "subgroups": {
@@ -103,13 +103,17 @@ class Publication:
 
 
 def splits_table(study: Study) -> pd.DataFrame:
-    """Patients appear as numbers. `digest` identifies a file's content."""
+    """Patients appear as numbers. A `group` is a patient with all relatives of their images.
+
+    `digest` identifies a file's content.
+    """
     columns = {
         "image": [case.image.name for case in study.survey.cases],
         "split": study.splits.names,
         "patient": study.survey.patients + 1,
         "site": study.dealer.sites,
         "leak": study.leaking & (study.splits.names == "test"),
+        "group": study.groups + 1,
         "digest": study.survey.fact("digest"),
     }
     return pd.DataFrame(columns)

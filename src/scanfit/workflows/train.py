@@ -55,7 +55,7 @@ def train(
 
         outcomes = fitter.assess(fit.model, study, test) if len(test) else None
         if checked.leave_site_out and outcomes and (clean := ~study.leaking[test]).any():
-            patients, at = study.survey.patients[test][clean], study.dealer.sites[test][clean]
+            patients, at = study.groups[test][clean], study.dealer.sites[test][clean]
             extra["leave_site_out"]["all sites"] = by_level(
                 outcomes[clean], patients, at, brief=False
             )

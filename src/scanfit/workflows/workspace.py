@@ -22,10 +22,10 @@ _RUN = (
     *("run.json", "model.safetensors", "seen.safetensors"),
     *("splits.csv", "validation.csv", "history.csv"),
 )
-_SEARCH = (*_RUN, "search.csv", "optuna.log")
+_SEARCH = (*_RUN, "search.csv")
 #: All that scanfit keeps in the folder of an unfinished run.
 _SCRATCH = re.compile(
-    rf"(settings|plan)\.json|(checkpoint|features)-.+|optuna\.log.*|.+\.lock|{PARTIAL}.+|{RECORD}"
+    rf"(settings|plan)\.json|(checkpoint|features)-.+|.+\.lock|{PARTIAL}.+|{RECORD}"
 )
 
 

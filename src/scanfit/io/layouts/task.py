@@ -105,6 +105,11 @@ class Offer:
                 "classes. If they are classes, add --task classify. If not, add a table with a "
                 "row for each, and a `label` column."
             )
+        if self.has_masks:
+            return (
+                f"{self.root} has masks, but no labels for whole images. To learn the masks, "
+                "leave out --task, --label and --positive."
+            )
         by_patient = any(place.patient for place in self.folders.places)
         columns = [sheet.header[at] for sheet, each in self.tables.each for at in each.offered]
         return (

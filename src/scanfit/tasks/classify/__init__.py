@@ -156,7 +156,7 @@ class Classify(PerImage):
         """
         assert outputs is not None
         rule = rule or ("prevalence" if self.several else "youden")
-        held_out = study.truth[rows], study.known[rows], study.survey.patients[rows]
+        held_out = study.truth[rows], study.known[rows], study.groups[rows]
         return fit_decision(self.target, outputs, *held_out, rule)
 
     def outcomes(
