@@ -87,4 +87,12 @@ def growth(bench):
         )
 
 
-BENCHMARKS = [duplicates, growth]
+def checks(bench):
+    """Many pictures, and many DICOM slices with their RTSTRUCTs."""
+    for data, *options in (("blood",), ("sarcoma/dicom", "--images", "*/*/image/*")):
+        bench.note(
+            "check", data=data, seconds=bench.scanfit("check", bench.data / data, *options).seconds
+        )
+
+
+BENCHMARKS = [checks, duplicates, growth]

@@ -115,4 +115,20 @@ def grid(bench):
     bench.note("grid", kind="the best cell with other seeds", losses=losses)
 
 
-BENCHMARKS = [knee, knee_vgg16, few_xrays, few_chests, chest, chain, grid]
+def numbers(bench):
+    """Age on the chest set, and the head's circumference in pixels on HC18."""
+    heads = pd.read_csv(bench.data / "hc18/circumference.csv").set_index("filename")
+    files = sorted(bench.data.glob("hc18/*/images/*.png"))
+    pixels = heads["head circumference (mm)"] / heads["pixel size(mm)"]
+    rows = [(f, round(pixels[f.name], 1), f.name[:3], f.parents[1].name) for f in files]
+    frames = {
+        "age": bench.chest()[["image", "age", "patient", "split"]],
+        "circumference": pd.DataFrame(rows, columns=["image", "circumference", "patient", "split"]),
+    }
+    for name, frame in frames.items():
+        table = bench.table(f"{name}.csv", frame)
+        run = bench.scanfit("train", table, "--label", name, "--time", "2m", out=name)
+        bench.note(name, **run.figures("mae", "r2", "coverage", cases="test_all"))
+
+
+BENCHMARKS = [numbers, knee, knee_vgg16, few_xrays, few_chests, chest, chain, grid]
