@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import scanfit
+from scanfit.auto import backbones
 from scanfit.auto.ensemble import greedy_weights, weight_of_newcomer
 from scanfit.auto.hardware import Speed
 from scanfit.clock import Clock
@@ -88,3 +89,34 @@ def test_the_time_holds_for_masks_and_the_methods_give_the_real_steps(
 def test_an_option_without_effect_is_refused(request, tmp_path, data, option):
     with pytest.raises(scanfit.ScanfitError, match=f"--{next(iter(option))}"):
         scanfit.train(request.getfixturevalue(data), out=tmp_path, **option | made.QUICK)
+
+
+def test_few_cases_seldom_let_a_worse_network_in():
+    def joins(seed):
+        truth, known, new = np.random.default_rng(seed).normal(0, [[[1]], [[1]], [[2]]], (3, 8, 1))
+        return weight_of_newcomer(truth + known, truth + new, lambda x: (x - truth)[:, 0] ** 2) > 0
+
+    assert np.mean(list(map(joins, range(100)))) < 0.05
+
+
+def test_folds_share_their_backbone_and_the_time(slow_machine, pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(backbones, "FROZEN", backbones.FROZEN[:2])
+    monkeypatch.setattr(backbones, "_RICH", ())
+    run = scanfit.train(pictures, out=tmp_path, time=70, size=32, folds=3, report_images=False)
+    assert slow_machine[0] <= 70
+    assert sum(bool(member.spec.taps) for member in scanfit.load(run).members) == 1
+    seconds = scanfit.files.read_csv(tmp_path / "history.csv").groupby("fit")["seconds"].max()
+    assert len(seconds) == 3 and seconds.min() > 0.6 * seconds.max()
+    assert run.metrics["out_of_fold"]["auc"]["value"] > 0.9
+
+
+def test_a_volume_among_pictures_fails_alone_in_regression(tmp_path):
+    images = np.stack([made.picture(n) for n in range(30)])
+    run = scanfit.train((images, np.arange(30) / 4), out=tmp_path / "run", **made.QUICK)
+    inputs = (
+        made.save(tmp_path / "a.png", images[0]),
+        made.nifti(tmp_path / "b.nii", made.volume(0)[0]),
+    )
+    with pytest.raises(scanfit.InputsFailed, match=r"b\.nii"):
+        scanfit.predict(run, *inputs, out=tmp_path / "p.csv")
+    assert len(scanfit.files.read_csv(tmp_path / "p.csv")) == 1

@@ -408,3 +408,29 @@ def test_soft_and_compressed_masks_look_like_masks(tmp_path):
     mask = Image.open(write(tmp_path / "m.png", 0, mask=1))
     mask.resize((75, 61), Image.Resampling.BICUBIC).save(tmp_path / "m.jpg", quality=60)
     assert looks_like_mask(made.read(tmp_path / "m.jpg").pixels)
+
+
+def test_case_folders_that_each_site_numbers_from_one_are_different_people(tmp_path):
+    for site in "ab":
+        lay_out(tmp_path / site, "case_{n}/ct.nii", "case_{n}/seg.nii")
+    assert len({case.patient for case in find([tmp_path / "a", tmp_path / "b"]).cases}) == 2 * COUNT
+
+
+def test_channels_are_matched_by_name_between_sites_and_with_a_model(tmp_path):
+    for site, names in (("a", ["T1", "T2"]), ("b", ["T2", "T1"])):
+        images = "imagesTr/c{n}_0000.nii imagesTr/c{n}_0001.nii"
+        lay_out(tmp_path / site, images, "labelsTr/c{n}.nii", numbers=[1, 2])
+        description = {"channel_names": dict(enumerate(names))}
+        (tmp_path / site / "dataset.json").write_text(json.dumps(description))
+    pooled = find([tmp_path / "a", tmp_path / "b"])
+    assert [case.image.channels[0].name[-5] for case in pooled.cases] == list("0011")
+    evaluated = find([tmp_path / "b"], channels=pooled.channels)
+    assert [case.image.channels[0].name[-5] for case in evaluated.cases] == list("11")
+
+
+def test_many_numbered_classes_are_no_measurement(tmp_path):
+    images, labels = np.stack([made.picture(n) for n in range(48)]), np.arange(48) % 24
+    for n, image in enumerate(images):
+        made.save(tmp_path / ("train", "test")[n // 24] / f"{labels[n]}/{n}.png", image)
+    assert scanfit.check(tmp_path).task == scanfit.check((images, labels)).task == "classify"
+    assert scanfit.check((images, labels + 40)).task == "regress"

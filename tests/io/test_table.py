@@ -264,3 +264,10 @@ def test_splits_are_known_by_their_values_and_other_sets_are_no_splits(tmp_path)
     rows = [f"{n}.png,{n % 2},{n // 2},{n % 3},{('Train', 'Test')[n > 3]}" for n in range(6)]
     found = find([made.table(tmp_path, rows, "image,label,case,subset,usage")]).cases
     assert [(case.patient, case.split) for case in found[3:5]] == [("1", "train"), ("2", "test")]
+
+
+def test_a_positive_finding_that_the_data_lacks_is_not_taken_as_absent(tmp_path):
+    file = made.table(tmp_path, ["a.png,1,1", "b.png,0,0", "c.png,0,1"], "image,mass,nodule")
+    assert [name[-5] for name, *_ in cases(file, positive=("effusion", "mass"))] == ["a"]
+    with pytest.raises(ScanfitError, match="doesn't record effusion"):
+        find([file], positive=("effusion",))

@@ -13,7 +13,8 @@ class Backbone:
     """`rate` is images per second at 224 on two AVX2 cores, frozen or in training.
 
     A frozen one gives the features of its blocks `taps`, and gains from images of any size being
-    `enlarged` to that side. A fine-tuned one is worth its cost if the time allows it `epochs`.
+    `enlarged` to that side. It takes none under `smallest`.
+    A fine-tuned one is worth its cost if the time allows it `epochs`.
     """
 
     name: str
@@ -25,6 +26,7 @@ class Backbone:
     lr: float = 2e-3
     epochs: float = 6
     enlarged: int = 0
+    smallest: int = 0
     size: int = 224
 
     def seconds(self, images: float, speed: Speed) -> float:
@@ -38,11 +40,13 @@ _MOBILE = "mobilenetv3_large_100.ra_in1k"
 _EARLY = ("conv_stem", "bn1", "blocks.0", "blocks.1")
 
 MOBILENET = Backbone(_MOBILE, 140, 0.4, taps=(1, 2, 3, 4), enlarged=168)
-DENSENET = Backbone("densenet121.tv_in1k", 24, 0.65, taps=(1, 2, 3, 4))
-DINO = Backbone("vit_small_patch14_dinov2.lvd142m", 12.5, 0.5, taps=(2, 5, 8, 11), enlarged=168)
+DENSENET = Backbone("densenet121.tv_in1k", 24, 0.65, taps=(1, 2, 3, 4), smallest=32)
+DINO = Backbone(
+    "vit_small_patch14_dinov2.lvd142m", 12.5, 0.5, taps=(2, 5, 8, 11), enlarged=168, smallest=14
+)
 #: On X-rays the first half of its blocks serves as well, and elsewhere nearly so.
 HALF_DINO = replace(DINO, rate=24, taps=(1, 2, 4, 5), depth=6)
-CONVNEXT = Backbone("convnext_tiny.fb_in22k", 16, 0.8, taps=(0, 1, 2, 3))
+CONVNEXT = Backbone("convnext_tiny.fb_in22k", 16, 0.8, taps=(0, 1, 2, 3), smallest=32)
 
 #: Each step adds a backbone, or replaces the one of its name by a larger one.
 FROZEN = (

@@ -41,10 +41,12 @@ def frozen_steps(data: Fingerprint, size: int | None) -> list[FrozenStep]:
     chosen: dict[str, Backbone] = {}
     sets = []
     for backbone in backbones.FROZEN:
+        if size and size < backbone.smallest:
+            continue
         most = max(largest, backbone.enlarged)
         chosen[backbone.name] = backbone.at(size or min(backbone.size, most))
         sets.append(tuple(chosen.values()))
-    first, second, *others = (*sets, sets[-1])
+    first, second, *others = sets
     cases = min(data.train + data.val, _MOST_ROWS)
     rows = [min(cases, _FEWEST_ROWS)]
     while rows[-1] < cases:

@@ -26,10 +26,13 @@ def greedy_weights(outputs: Sequence[np.ndarray], losses: Losses) -> np.ndarray:
 
 
 def weight_of_newcomer(known: np.ndarray, new: np.ndarray, losses: Losses) -> float:
-    """Nothing, unless the gain stands out from the noise of the cases by half a standard error.
+    """Nothing, unless the gain stands out from the noise of the cases.
 
-    `known` was chosen on more cases than these, so a doubt counts for it.
+    `known` was chosen on more cases than these, so a doubt counts for it. With the newcomer,
+    calibration and thresholds rest on these cases alone: the fewer they are, the more it must gain.
     """
     weight = greedy_weights([known, new], losses)[1]
     gains = losses(known) - losses(known + weight * (new - known))
-    return float(weight) if gains.mean() > 0.5 * gains.std() / np.sqrt(len(gains)) else 0.0
+    standard_errors = 0.5 + (30 / len(gains)) ** 2
+    needed = min(standard_errors, 4) * gains.std() / np.sqrt(len(gains))
+    return float(weight) if gains.mean() > needed else 0.0

@@ -104,8 +104,9 @@ class Fitter:
             self.share_features(study, clock)
             passes = [val, later, val if plan.recipe.keep != "last" else val[:0]]
             reserved = self.seconds_to_predict(study, member, np.concatenate(passes))
-            if self.request.fixes_network and not plan.frozen:
-                clock.require(reserved + 1, "to train and then predict the held-out cases")
+            is_fixed = self.request.fixes_network and not plan.frozen
+            if is_fixed and ranks.agreed(clock.lacks(reserved + 1)):
+                raise clock.too_short(reserved + 1, "to train and then predict the held-out cases")
             clock = (
                 for_training(clock, reserved, plan.network.seconds)
                 if plan.budget
@@ -131,7 +132,9 @@ class Fitter:
         )
 
     def method(self, state: State) -> str:
-        return self.plan.training(f"{state.step:,} steps ({state.history[-1]['epoch']:g} epochs)")
+        length = f"{state.step:,} steps ({state.history[-1]['epoch']:g} epochs)"
+        best = ", keeping the weights that did best on validation" * (state.best is not None)
+        return self.plan.training(length + best)
 
     def combine(self, study: Study, tried: list[Fitted], name: str) -> Fit:
         """The heads were weighted on all their cases. A network joins them on its own, fewer."""

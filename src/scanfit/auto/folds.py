@@ -32,7 +32,7 @@ class Fits:
                 for candidate in self.fitter.plan.frozen:
                     features = self.fitter.heads.features(candidate.spec)
                     features.of(
-                        study.splits.rows("train", "val"),
+                        study.splits.rows("train", "val", "test"),
                         replace(clock, limit=clock.part(0.7).budget),
                     )
 

@@ -15,8 +15,8 @@ from scanfit.learners.frozen import FrozenHeads
 from scanfit.learners.learner import Fitted
 from scanfit.progress import warn
 
-#: However slow the machine is, the first head is fitted on this many cases.
-_LEAST_ROWS = 64
+#: However slow the machine is, the first head gets this many cases, or seconds of them.
+_LEAST_ROWS, _LEAST_SECONDS = 64, 0.5
 
 
 def fit_heads(
@@ -30,13 +30,14 @@ def fit_heads(
     reserved, tried = 1 + (plan.network.seconds / 2 if plan.network else 0), list[Fitted]()
     adapts = plan.budget and clock.limit < math.inf
     for candidate in plan.frozen:
-        started, own = (
-            Clock.now(),
-            replace(clock, limit=clock.budget - reserved) if adapts else clock,
-        )
-        is_new = candidate.spec not in heads.backbones
-        if tried and adapts and is_new and ranks.agreed(own.lacks(0.7 * candidate.seconds)):
-            break
+        started = Clock.now()
+        own = replace(clock, limit=clock.budget - reserved) if adapts else clock
+        if tried and adapts:
+            has_features = candidate.spec in heads.backbones
+            if ranks.agreed(
+                own.lacks(tried[-1].seconds if has_features else 0.7 * candidate.seconds)
+            ):
+                break
         features = heads.features(candidate.spec)
         try:
             features.of(order, own, features.missing(later))
@@ -46,7 +47,8 @@ def fit_heads(
             if tried:
                 break
             affordable = (own.limit - own.elapsed) / features.seconds_each - features.missing(later)
-            order = order[: max(_LEAST_ROWS, len(features.known) + int(ranks.agreed(affordable)))]
+            affordable = ranks.agreed(max(affordable, _LEAST_SECONDS / features.seconds_each))
+            order = order[: max(_LEAST_ROWS, len(features.known) + int(affordable))]
         tried.append(heads.fit(candidate.spec, study, np.sort(order), started))
         reserved += ranks.agreed(features.seconds_each) * features.missing(later)
     if left_out := [each.spec.name for each in plan.frozen[len(tried) :]]:

@@ -39,6 +39,7 @@ class Case:
     site: str = ""
     split: str = ""
     fold: str = ""
+    patient_is_folder: bool = False
     columns: dict[str, str] = field(default_factory=dict)
 
 

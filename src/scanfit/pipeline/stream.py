@@ -64,7 +64,8 @@ def stream(
     def prepare(source: Source) -> tuple[Any, np.ndarray] | str:
         try:
             scan = read_image(source)
-            return keep(scan), steps(shrunk(scan, steps.limit), source.name)
+            image = steps(shrunk(scan, steps.limit), source.name)
+            return keep(scan), image
         except ScanfitError as error:
             return str(error)
 

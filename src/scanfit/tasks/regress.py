@@ -68,7 +68,7 @@ class Regress(PerImage):
         cases, asked = survey.cases, options.task == cls.name
         if asked and options.positive:
             raise ScanfitError("--positive names classes. Leave it out with --task regress.")
-        if options.positive or (options.task and not asked):
+        if options.positive or (not asked and (options.task or survey.manifest.kind)):
             return None
         if asked and survey.manifest.has_masks:
             raise ScanfitError("The data has masks and no numbers. Name a column with --label.")

@@ -92,7 +92,6 @@ class Session:
         steps = plan.preprocessing if plan else planner.preprocessing()
         with ranks.first_on_each_machine():
             store = prepare(study.survey, steps, study.target, clock)
-        clock.started += clock.elapsed - ranks.agreed(clock.elapsed)
         if not plan:
             plan = replace(planner, seconds=ranks.agreed(clock.left)).plan(steps)
             whole = plan.budget and ranks.agreed(10 * math.ceil((clock.elapsed + plan.budget) / 10))
@@ -108,6 +107,7 @@ class Session:
                 plan.candidates if plan.recipe.init == "imagenet" and not request.start else ()
             ):
                 weights_file(each.spec.name)
+        clock.started += clock.elapsed - ranks.agreed(clock.elapsed)  # a download pauses one rank
         feed, options = Feed(store, self.device, self.data.spacing_after(steps)), self.options
         start = plan.recipe.init, request.start, options.module
         return Fitter(

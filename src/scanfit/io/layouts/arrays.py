@@ -156,6 +156,8 @@ def _manifest(
             else:
                 case.labels = (str(np.asarray(labels[row]).item()).removesuffix(".0"),)
     used = {label for case in manifest.cases for label in case.labels or ()}
+    if len(used) > 7 and used == set(map(str, range(len(used)))):  # the numbers of classes
+        manifest.kind = manifest.kind or "multiclass"
     if path and names and used <= set(names):
         manifest.classes, manifest.medmnist = tuple(names.values()), path.stem.lower()
         for case in manifest.cases:

@@ -96,6 +96,7 @@ def add_folders(cases: list[Case], entries: list[Entry], folders: Folders, answe
         patients = [""] * len(cases)
     for (case, place), patient in zip(pairs, patients, strict=True):
         case.split = place.split if use_splits else case.split
+        case.patient_is_folder = bool(patient and not case.patient)
         case.patient, case.site = case.patient or patient, case.site or place.site
         case.fold = "" if case.split else place.fold
 

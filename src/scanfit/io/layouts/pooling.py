@@ -1,5 +1,6 @@
 """Several sites as one manifest, with their findings matched by name."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 
@@ -9,44 +10,90 @@ from scanfit.io.layouts.choices import Choices
 from scanfit.io.layouts.columns import YES
 from scanfit.io.layouts.inventory import unused
 from scanfit.io.manifest import NO_FINDING, Manifest, label_key
+from scanfit.io.scan import Source
 
 
 def pooled(parts: list[Manifest], choices: Choices) -> Manifest:
-    first = parts[0]
     no_labels = next((part.no_labels for part in parts if part.no_labels), "")
     if choices.labelled and not no_labels and len({part.has_masks for part in parts}) > 1:
         raise ScanfitError("Some DATA have masks and others have classes. Give one kind.")
-    if len({part.channels for part in parts if len(part.channels) > 1}) > 1:
-        each = "; ".join(", ".join(part.channels) for part in parts)
-        raise ScanfitError(f"The sites have different channels ({each}). Name them with --images.")
+    channels = _match_channels(parts, choices.channels)
+    _tell_sites_patients_apart(parts)
     manifest = replace(
-        first,
+        first := parts[0],
         cases=[case for part in parts for case in part.cases],
         classes=first.classes if all(part.classes == first.classes for part in parts) else (),
         medmnist=first.medmnist if len(parts) == 1 else "",
         findings=[finding for part in parts for finding in part.findings],
         no_labels=no_labels,
+        channels=channels,
     )
     if no_labels:
         for case in manifest.cases:
             case.labels, case.annotations = None, ()
     elif choices.findings or any(part.is_multilabel for part in parts):
-        _match_findings(manifest, parts, choices.findings)
+        _match_findings(manifest, parts, choices.findings, choices.positive)
         _leave_out_unknown(manifest, choices.positive)
     return manifest
 
 
-def _match_findings(manifest: Manifest, parts: list[Manifest], wanted: tuple[str, ...]) -> None:
+def _match_channels(parts: list[Manifest], wanted: tuple[str, ...]) -> tuple[str, ...]:
+    """Puts each site's channels in the order of a trained model's, or of the first site's."""
+    named = [max(part.channels, part.modalities, key=len) for part in parts]
+    if len(wanted) < 2:
+        wanted = max(named, key=len)
+    for part, own in zip(parts, named, strict=True):
+        moved = any(
+            name in wanted and name != other for name, other in zip(own, wanted, strict=False)
+        )
+        if len(own) < 2 or not (moved or (len(parts) > 1 and part.channels and own != wanted)):
+            continue
+        if sorted(own) != sorted(set(wanted)) or not all(c.image.channels for c in part.cases):
+            raise ScanfitError(
+                f"{part.cases[0].site} has the channels {', '.join(own)}, and the model "
+                f"{', '.join(wanted)}. Give each a file, and name them in order with --images."
+            )
+        for case in part.cases:
+            ordered = Source.joined([case.image.channels[own.index(name)] for name in wanted])
+            case.image = replace(ordered, name=case.image.name)
+        part.modalities = part.modalities and wanted
+    return wanted if len(wanted) > 1 else parts[0].channels
+
+
+def _tell_sites_patients_apart(parts: list[Manifest]) -> None:
+    """Where each site numbers its patients' folders from the start, `case_1` is two people."""
+    by_site = [[case for case in part.cases if case.patient_is_folder] for part in parts]
+    numbers = [
+        {int(n) for case in cases for n in re.findall(r"(\d+)\D*$", case.patient)}
+        for cases in by_site
+    ]
+    if len(parts) > 1 and all(
+        each and min(each) <= 1 and max(each) <= len(each) for each in numbers
+    ):
+        for case in (case for cases in by_site for case in cases):
+            case.patient = f"{case.site}/{case.patient}"
+
+
+def _match_findings(
+    manifest: Manifest, parts: list[Manifest], wanted: tuple[str, ...], positive: tuple[str, ...]
+) -> None:
     """A finding that a site never names is unknown there. `wanted` are those of a trained model."""
     labels = {label for part in parts if not part.finding for label in _recorded(part)}
     for part in parts:
-        if label_key(part.finding) in set(map(label_key, (*labels, *wanted))):
+        if label_key(part.finding) in set(map(label_key, (*labels, *wanted, *positive))):
             part.classes = (part.finding,)  # a table with one column of 0 and 1
             for case in part.cases:
                 case.labels = part.classes * (label_key(*case.labels or "") in YES)
     recorded = [{label_key(name): name for name in _recorded(part)} for part in parts]
     every = {key: name for each in reversed(recorded) for key, name in each.items()}
     every = {label_key(name): name for name in wanted} or every
+    if absent := [name for name in positive if label_key(name) not in every]:
+        if len(absent) == len(positive) and label_key(",".join(positive)) not in every:
+            raise ScanfitError(
+                f"The data doesn't record {', '.join(absent)}, which --positive names. "
+                f"Its findings are {', '.join(every.values())}."
+            )
+        every |= {label_key(name): name for name in absent if len(absent) < len(positive)}
     lacking = defaultdict(list)
     for part, own in zip(parts, recorded, strict=True):
         unknown = tuple(name for key, name in every.items() if key not in own)

@@ -27,6 +27,7 @@ _UNANSWERED = {
     "table": "images that have no label in the table",
     "folders": "images that lie in no class folder",
 }
+_MOST_GRADES = 7
 _UNLISTED = "images that no row of the table names"
 
 
@@ -130,6 +131,8 @@ def _by_evidence(
     if choices.labelled and answers and not (choices.images or choices.modality):
         require_one_kind({s[0]: case.labels for s, case in used if len(s) == 1}, inventory)
     manifest.cases, manifest.channels = [case for _, case in used], names
+    if answers == "folders" and len(folders.classes) > _MOST_GRADES:
+        manifest.kind = "multiclass"  # numbered folders are classes, and not measurements
     manifest.no_labels = "" if answers else offer.why_none()
     return manifest
 
