@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import made
 import numpy as np
@@ -120,3 +121,14 @@ def test_a_volume_among_pictures_fails_alone_in_regression(tmp_path):
     with pytest.raises(scanfit.InputsFailed, match=r"b\.nii"):
         scanfit.predict(run, *inputs, out=tmp_path / "p.csv")
     assert len(scanfit.files.read_csv(tmp_path / "p.csv")) == 1
+
+
+def test_the_heads_give_a_model_when_fine_tuning_diverges(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(backbones, "FROZEN", backbones.FROZEN[:2])
+    monkeypatch.setattr(
+        backbones, "tuned_backbones", lambda _: [replace(backbones._CHEAP, lr=1e30)]
+    )
+    monkeypatch.setattr("scanfit.auto.planner.Planner._suited", lambda *_: {})
+    run = scanfit.train(pictures, out=tmp_path, time="1h", size=32, report_images=False)
+    assert [row["candidate"].split()[0] for row in run.metrics["leaderboard"]] == ["frozen"]
+    assert run.metrics["test"]["auc"]["value"] > 0.9

@@ -16,6 +16,7 @@ from scanfit.auto.request import Request
 from scanfit.clock import Clock
 from scanfit.dataset.study import Study
 from scanfit.engine.checkpoint import State
+from scanfit.engine.loop import Diverged
 from scanfit.learners.frozen import FrozenHeads
 from scanfit.learners.learner import Fitted, Setup, title_of
 from scanfit.learners.network import NetworkLearner
@@ -75,21 +76,22 @@ class Fitter:
         order = np.append(val, rng.permutation(study.splits.rows("train")))
         tried = fit_heads(self.plan, self.heads, study, order, clock, later)
         val = np.intersect1d(val, tried[0].rows) if tried else np.sort(val)
-        if tried:
-            clock = clock.less(sum(self.seconds_to_predict(study, e.member, later) for e in tried))
-        if self.plan.network and (
-            not tried or self._can_train(study, clock, np.append(val, later))
-        ):
-            tried.append(self._fit_network(study, name, clock, val, later))
+        clock = clock.less(sum(self.seconds_to_predict(study, e.member, later) for e in tried))
+        try:
+            if self.plan.network and (not tried or self._can_train(study, clock, [*val, *later])):
+                tried.append(self._fit_network(study, name, clock, val, later))
+        except Diverged:
+            if not tried or self.request.trains:
+                raise
+            warn("Leaving out fine-tuning: its loss became NaN.")
         return self.combine(study, tried, name)
 
-    def _can_train(self, study: Study, clock: Clock, rows: np.ndarray) -> bool:
+    def _can_train(self, study: Study, clock: Clock, rows: list[int]) -> bool:
         """Whether a network that the heads make optional has time beyond predicting `rows`."""
         if not self.plan.budget or clock.limit == math.inf:
             return True
-        enough = ranks.agreed(clock.left) > 2 and (
-            ranks.agreed(clock.left) > 1.5 * self.timing.to_predict(study, rows)
-        )
+        left = ranks.agreed(clock.left)
+        enough = left > 2 and left > 1.5 * self.timing.to_predict(study, np.array(rows))
         if not enough:
             warn("Leaving out fine-tuning: the machine is slower than it first seemed.")
         return enough

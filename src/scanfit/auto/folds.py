@@ -58,9 +58,8 @@ class Fits:
             model = fits[-1].model
             outputs.append(fitter.outputs(model, held))
             outcomes.append(task.assess(model, study, fitter.setup.feed.store, held, outputs[-1]))
-            if (
-                self.budget.clock.budget < math.inf
-            ):  # its networks predict the test split at the end
+            if self.budget.clock.budget < math.inf:
+                # This fold's networks predict the test split at the end.
                 trained = (m for m in model.members if m.spec not in fitter.heads.backbones)
                 self.budget.reserved += sum(
                     fitter.seconds_to_predict(study, m, test) for m in trained
