@@ -434,3 +434,8 @@ def test_many_numbered_classes_are_no_measurement(tmp_path):
         made.save(tmp_path / ("train", "test")[n // 24] / f"{labels[n]}/{n}.png", image)
     assert scanfit.check(tmp_path).task == scanfit.check((images, labels)).task == "classify"
     assert scanfit.check((images, labels + 40)).task == "regress"
+
+
+def test_a_download_of_training_data_alone_gets_a_test_split(tmp_path):
+    lay_out(tmp_path, "Training_Input/{n}.png", "Training_GroundTruth/{n}.png")
+    assert scanfit.check(tmp_path).counts["images"]["test"] > 0

@@ -10,7 +10,7 @@ from typing import Literal
 from scanfit.io.layouts.entry import Entry
 from scanfit.io.layouts.places import Place, places_of
 from scanfit.io.layouts.words import GRADE, GROUP, HEALTHY, PATIENT, SITE, is_view, tokens, words
-from scanfit.io.manifest import Case
+from scanfit.io.manifest import Case, split_named
 
 _NAMED_PATIENT = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(PATIENT)})[ _-]?\d+")
 _NUMBERED_STUDY = re.compile(rf"(?i)^(?:{'|'.join(GROUP)})[ _-]?\d+[ _-]+")
@@ -84,9 +84,11 @@ def add_folders(cases: list[Case], entries: list[Entry], folders: Folders, answe
         if answers == "folders" and place.label and not place.beside:
             case.labels = (place.label,)
     answered = {place.split for case, place in pairs if case.annotations or case.labels is not None}
-    # A training folder says nothing if the test images have no labels, or all stand in a table.
+    # A training folder says nothing if the test images have no labels, if all stand in a table, or
+    # if it has the name of a download, such as `Training_Input`.
+    is_plain = any(map(split_named, entries[0].folders))
     alone = answered == {"train"} and (
-        answers == "table" or len({p.split for _, p in pairs}) > 1 or "tr" in entries[0].words
+        answers == "table" or len({p.split for _, p in pairs}) > 1 or not is_plain
     )
     use_splits = not alone and not any(case.split for case in cases)
     labels_are_patients = folders.doubtful and answers != "folders"
