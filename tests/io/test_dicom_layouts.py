@@ -1,5 +1,7 @@
 """Which DICOM files make a scan, and which annotation is drawn on it."""
 
+import itertools
+
 import made
 import numpy as np
 import pydicom
@@ -11,10 +13,11 @@ from scanfit.io.layouts.choices import Ambiguous
 from scanfit.io.layouts.inputs import find_inputs
 
 SLICE = made.picture(0).astype(np.uint16)
+NUMBERS = itertools.count(300)
 
 
 def series(folder, heights=range(0, 8, 2), uid=None, **tags):
-    uid = uid or generate_uid()
+    uid = uid or f"1.2.3.{next(NUMBERS)}"
     for height in heights:
         plane = {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "SliceThickness": 2}
         plane |= {"ImagePositionPatient": [0, 0, height], "Modality": "CT"}
