@@ -16,10 +16,21 @@ _SMALLEST_TO_HALVE = 7
 NOT_PRETRAINED = (*ENCODERS, "small-cnn", "custom")
 
 
+def own_name(name: str) -> str:
+    return _OWN.get(name.partition(".")[0].removesuffix("-3d"), name)
+
+
+def is_timm(name: str) -> bool:
+    return name not in (*NOT_PRETRAINED, "vgg") and not name.endswith("-3d")
+
+
 def encoder_name(recipe: Recipe, role: Role, shape: tuple[int, ...]) -> str:
-    """timm's networks only classify in 2D. Elsewhere their names stand for scanfit's own."""
+    """timm's networks classify in 2D and make masks. Elsewhere, and for masks from scratch, a few
+    of their names stand for scanfit's own."""
     name = recipe.model or "light"
-    own = _OWN.get(name.partition(".")[0].removesuffix("-3d"), name)
+    own = own_name(name)
+    if role == "segment" and is_timm(name) and (own == name or recipe.init != "none"):
+        return name
     if role == "classify" and len(shape) == 2:
         small_stem = recipe.name == "medmnist-resnet" and max(shape) <= 32
         return own if small_stem else name
@@ -30,7 +41,7 @@ def encoder_name(recipe: Recipe, role: Role, shape: tuple[int, ...]) -> str:
     ):
         return own
     raise ScanfitError(
-        f"The model {name} only classifies 2D images. Here, use --model {', '.join(ENCODERS)}."
+        f"The model {name} doesn't suit this job. Here, use --model {', '.join(ENCODERS)}."
     )
 
 
@@ -74,6 +85,8 @@ def inherited(spec: NetSpec, earlier: NetSpec, origin: str) -> NetSpec:
             f"--init {origin} holds a {earlier.dims}D {earlier.name}, but this job needs a "
             f"{spec.dims}D {spec.name}. Leave out --model, or start from another run."
         )
+    if spec.is_pyramid and earlier.is_pyramid:
+        return replace(spec, depth=earlier.depth)
     if spec.role == "classify" or not earlier.strides:
         return replace(spec, strides=earlier.strides, depth=spec.depth or earlier.depth)
     return replace(spec, strides=((1,) * spec.dims, *earlier.strides[1:]))

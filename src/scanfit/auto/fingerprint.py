@@ -6,6 +6,7 @@ import numpy as np
 
 from scanfit.auto.intensity import Windows, choose_intensity
 from scanfit.auto.request import Request
+from scanfit.dataset.anatomy import Anatomy, measure_anatomy
 from scanfit.dataset.mirror import named_axes
 from scanfit.dataset.study import Study
 from scanfit.nets.spec import Role
@@ -36,6 +37,8 @@ class Fingerprint:
     windows: Windows = ()
     mirror: tuple[int, ...] = ()
     channel_names: tuple[str, ...] = ()
+    anatomy: Anatomy | None = None
+    unlabelled: int = 0
 
     @property
     def dims(self) -> int:
@@ -80,4 +83,8 @@ def take_fingerprint(study: Study, task: Task, request: Request) -> Fingerprint:
         windows=windows,
         mirror=mirror,
         channel_names=survey.manifest.channels,
+        anatomy=measure_anatomy(study, np.median(shapes, axis=0))
+        if task.role == "segment"
+        else None,
+        unlabelled=len(splits.rows("unlabelled")),
     )

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from scanfit.engine.loop import Diverged
 from scanfit.learners.frozen import FrozenHeads
 from scanfit.learners.learner import Fitted, Setup, title_of
 from scanfit.learners.network import NetworkLearner
+from scanfit.learners.self_training import SelfTraining
 from scanfit.learners.timing import Timing
 from scanfit.model.member import Member
 from scanfit.model.model import Model
@@ -66,6 +68,10 @@ class Fitter:
         )
 
     @cached_property
+    def second(self) -> "Fitter | None":
+        return self.plan.then and Fitter(self.plan.then, self.request, self.setup)
+
+    @cached_property
     def timing(self) -> Timing:
         return Timing(self.learner.member(self.plan.recipe), self.setup.feed)
 
@@ -79,7 +85,7 @@ class Fitter:
         clock = clock.less(sum(self.seconds_to_predict(study, e.member, later) for e in tried))
         try:
             if self.plan.network and (not tried or self._can_train(study, clock, [*val, *later])):
-                tried.append(self._fit_network(study, name, clock, val, later))
+                tried += self._fit_networks(study, name, clock, val, later)
         except Diverged:
             if not tried or self.request.trains:
                 raise
@@ -96,6 +102,22 @@ class Fitter:
             warn("Leaving out fine-tuning: the machine is slower than it first seemed.")
         return enough
 
+    def _fit_networks(
+        self, study: Study, name: str, clock: Clock, val: np.ndarray, later: np.ndarray
+    ) -> list[Fitted]:
+        """All predict at the end, so the second leaves time for the first."""
+        if not (self.second and self.plan.network and (other := self.second.plan.network)):
+            return [self._fit_network(study, name, clock, val, later)]
+        share = self.plan.network.seconds / (self.plan.network.seconds + other.seconds)
+        first = self._fit_network(study, name, clock.part(share), val, later)
+        clock = clock.less(
+            self.seconds_to_predict(study, first.member, np.array([*val, *val, *later]))
+        )
+        return [
+            first,
+            self.second._fit_network(study, f"{name}, second network", clock, val, later),
+        ]
+
     def _fit_network(
         self, study: Study, name: str, clock: Clock, val: np.ndarray, later: np.ndarray
     ) -> Fitted:
@@ -104,7 +126,11 @@ class Fitter:
         member = self.learner.member(plan.recipe)
         if clock.budget < math.inf:
             self.share_features(study, clock)
-            passes = [val, later, val if plan.recipe.keep != "last" else val[:0]]
+            passes = [
+                val,
+                later,
+                *[val] * (plan.recipe.keep != "last" or member.spec.role == "segment"),
+            ]
             reserved = self.seconds_to_predict(study, member, np.concatenate(passes))
             is_fixed = self.request.fixes_network and not plan.frozen
             if is_fixed and ranks.agreed(clock.lacks(reserved + 1)):
@@ -114,11 +140,15 @@ class Fitter:
                 if plan.budget
                 else clock.less(reserved)
             )
-        state = self.learner.train(member, study, name, plan.recipe, clock)
+        learner = SelfTraining(self.learner)
+        state = learner.train(member, study, name, plan.recipe, clock)
         finished = state.history[-1]["epoch"] == plan.recipe.epochs
         if plan.budget and state.step < _FEW_STEPS and not (finished or plan.frozen):
             warn(f"The time ran out at step {state.step}, too soon to learn much. Raise --time.")
-        return self.as_fitted(member, state, val, started)
+        fitted = self.as_fitted(member, state, val, started)
+        if learner.drafted:
+            fitted.method += f", self-trained on {learner.drafted:,} model-labelled scans"
+        return fitted
 
     def as_fitted(self, member: Member, state: State, val: np.ndarray, started: float) -> Fitted:
         outputs = self._outputs(member, val) if member.spec.role == "classify" else None
@@ -141,7 +171,7 @@ class Fitter:
     def combine(self, study: Study, tried: list[Fitted], name: str) -> Fit:
         """The heads were weighted on all their cases. A network joins them on its own, fewer."""
         (*heads, last), task, feed = tried, self.setup.task, self.setup.feed
-        if heads and last.history:
+        if heads and last.history and last.outputs is not None:
             losses = partial(self.heads.task.losses, study, last.rows)
             both = _weighted(heads, last.rows), last.outputs_for(last.rows)
             last.member.weight = weight_of_newcomer(*both, losses) if len(last.rows) else 0.0
@@ -153,22 +183,24 @@ class Fitter:
         assert task.target is not None
         model = Model(task.target, self.plan.preprocessing, members, novelty, device=feed.device)
         outputs = None if last.outputs is None else _weighted(kept, rows)
-        model.decision = task.decide(study, rows, outputs, self.request.threshold)
+        scores = task.settle(model, study, feed.store, rows, outputs, self.request.threshold)
+        kept = [each for each in kept if each.member.weight]
+        model.members = [each.member for each in kept]
         outcomes = task.assess(model, study, feed.store, rows, outputs) if len(rows) else None
         methods = [e.method + f" (weight {e.member.weight:.2f})" * (len(kept) > 1) for e in kept]
-        leaderboard = [self._entry(study, each, last.rows, outcomes) for each in tried]
-        history = [{"fit": name} | row for row in last.history]
+        if outcomes and len(tried) == 1:
+            scores = [task.headline(outcomes)]
+        leaderboard = [self._entry(study, e, last.rows, s) for e, s in zip_longest(tried, scores)]
+        history = [{"fit": name} | row for row in (kept[-1].history or last.history)]
         return Fit(model, rows, outcomes, methods, leaderboard, history)
 
     def _entry(
-        self, study: Study, fitted: Fitted, rows: np.ndarray, outcomes: Outcomes | None
+        self, study: Study, fitted: Fitted, rows: np.ndarray, known: tuple[str, float] | None
     ) -> dict[str, Any]:
-        """Its row of the leaderboard. A lone network for masks has the model's `outcomes`."""
-        metric, score = "score", math.nan
+        """Its row of the leaderboard. A network for masks has no outputs, but a `known` score."""
+        metric, score = known or ("score", math.nan)
         if len(rows) and fitted.outputs is not None:
             metric, score = self.heads.task.score(study, rows, fitted.outputs_for(rows))
-        elif len(rows) and outcomes:
-            metric, score = self.setup.task.headline(outcomes)
         return {
             "candidate": fitted.title,
             "metric": metric,
@@ -185,6 +217,8 @@ class Fitter:
 
     def seconds_to_predict(self, study: Study, member: Member, rows: np.ndarray) -> float:
         if (features := self.heads.backbones.get(member.spec)) is None:
+            if self.second and member.spec == self.second.learner.spec:
+                return self.second.timing.to_predict(study, rows)
             return self.timing.to_predict(study, rows)
         return ranks.agreed(features.seconds_each) * features.missing(rows) * bool(member.weight)
 

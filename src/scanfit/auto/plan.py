@@ -24,7 +24,8 @@ class Plan:
     """The candidates in their order: the `frozen` ones get a linear head on `rows` cases, and
     `network` trains by `recipe`. `judged` validation cases decide between them.
 
-    `budget` is for the whole command, and None where the recipe's length decides.
+    `budget` is for the whole command, and None where the recipe's length decides. `then` is the
+    plan of a second network for masks.
     """
 
     preprocessing: Preprocessing
@@ -35,6 +36,7 @@ class Plan:
     frozen: tuple[Candidate, ...] = ()
     rows: int = 0
     budget: float | None = None
+    then: "Plan | None" = None
 
     @property
     def candidates(self) -> tuple[Candidate, ...]:
@@ -58,20 +60,24 @@ class Plan:
         origin = {"none": "from scratch", "imagenet": "from pretrained weights"}
         axes = [name for name, axis in AXES[spec.dims].items() if axis in self.mirror]
         mirrored = f"mirrored along {', '.join(axes)}" if axes else "not mirrored"
+        share = recipe.trunk_lr_share
+        slower = f" (the encoder at {recipe.lr * share:g})" * (share != 1)
         return (
             f"{title_of(spec)} {origin.get(recipe.init, 'from earlier weights')}, "
             f"{'with its backbone frozen' if recipe.frozen else mirrored}: {recipe.optimizer} at "
-            f"{recipe.lr:g}, batch {recipe.batch_size}, {length}"
+            f"{recipe.lr:g}{slower}, batch {recipe.batch_size}, {length}"
         )
 
     def __str__(self) -> str:
-        recipe, lines = self.recipe, [self.preparation()]
+        lines = [self.preparation()]
         lines += [
             f"a linear head on frozen {title_of(each.spec)}, about {duration(each.seconds)}"
             for each in self.frozen
         ]
-        if self.network:
-            length = f"{recipe.epochs} epochs" if recipe.epochs else f"{recipe.steps} steps"
-            lines.append(self.training("up to " * bool(self.budget) + length))
+        for each in (self, self.then):
+            if each and each.network:
+                recipe = each.recipe
+                length = f"{recipe.epochs} epochs" if recipe.epochs else f"{recipe.steps} steps"
+                lines.append(each.training("up to " * bool(self.budget) + length))
         time = f"a budget of {duration(self.budget)}" if self.budget else "no time limit"
-        return f"Plan ({recipe.name}, {time}):" + "".join(f"\n  {line}" for line in lines)
+        return f"Plan ({self.recipe.name}, {time}):" + "".join(f"\n  {line}" for line in lines)

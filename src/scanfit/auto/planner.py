@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,16 @@ from scanfit.auto.architecture import (
     NOT_PRETRAINED,
     for_rubik,
     inherited,
+    is_timm,
     network_spec,
+    own_name,
     patch_shape,
 )
 from scanfit.auto.backbones import Backbone
 from scanfit.auto.budget import LONG_SECONDS, Ladder
 from scanfit.auto.fingerprint import Fingerprint
 from scanfit.auto.hardware import Speed
+from scanfit.auto.masks import PARTNER, Encoder, MaskDesign
 from scanfit.auto.plan import Candidate, Plan
 from scanfit.auto.request import Request
 from scanfit.dataset.survey import DEFAULT_LIMIT
@@ -32,6 +36,10 @@ from scanfit.tasks.task import Task
 _DELICATE = ("vit", "deit", "convnext", "swin", "vgg")
 #: The most epochs, so that a small job finishes early: from pretrained weights, and from scratch.
 _MOST_EPOCHS = {True: 30, False: 200}
+
+
+def _is_delicate(name: str) -> bool:
+    return name not in ENCODERS and any(word in name for word in _DELICATE)
 
 
 @dataclass(frozen=True)
@@ -63,11 +71,38 @@ class Planner:
         from_weights = recipe.init != "none" and name not in NOT_PRETRAINED
         return from_weights and self.data.per_image and self.data.dims == 2
 
+    def _usual_seconds(self, shape: tuple[float, ...]) -> float:
+        """Of one network, where the user names no time."""
+        is_large = len(shape) == 3 and math.prod(shape) > 1e6
+        long = self._fine_tunes or is_large or self.data.unlabelled
+        return LONG_SECONDS if long else budget.default_seconds(self.data)
+
+    @cached_property
+    def _pyramid(self) -> MaskDesign | None:
+        """None unless the network makes masks on one of timm's encoders."""
+        if self.data.role != "segment":
+            return None
+        recipe, earlier = self.request.recipe("pyramid"), self.request.earlier
+        work = self._work
+        if not (self.seconds < math.inf and self.request.timed):
+            work *= self._usual_seconds(self.data.shape) / LONG_SECONDS
+        design = MaskDesign(self.data, work, self.request.size)
+        if name := earlier.name if earlier else recipe.model:
+            is_own = not earlier and recipe.init == "none" and own_name(name) != name
+            return design if is_timm(name) and not is_own else None
+        for_u_net = {"upsample", "strides"} & set(self.request.changes)
+        return design if design.suits and recipe.init != "none" and not for_u_net else None
+
     def preprocessing(self) -> Preprocessing:
         """Images that the time doesn't allow at their own resolution are coarsened."""
         data, size, voxels = self.data, self.request.size, budget.voxels(self.data, self._work)
         shape, spacing = np.array(data.shape), np.array(data.spacing)
-        if data.dims == 2:
+        limit = self.request.reading_limit
+        if design := self._pyramid:
+            shape, spacing = np.array(design.picture()), spacing / design.scale
+            voxels = 4 * shape.prod() * (design.scale.min() == 1)  # if none need shrinking
+            limit = max(limit, int(shape.min())) if data.dims == 2 else limit
+        elif data.dims == 2:
             shape = np.full(2, shape.max()) if data.per_image else shape
             affordable = 1 if size else math.sqrt(voxels / shape.prod())
             shape = shape * min(1, (size or DEFAULT_LIMIT) / shape.max(), affordable)
@@ -79,7 +114,7 @@ class Planner:
         return Preprocessing(
             data.dims,
             data.channels,
-            self.request.reading_limit,
+            limit,
             data.intensity,
             data.windows,
             shape=tuple(max(1, round(side)) for side in shape) if fixed else None,
@@ -90,14 +125,13 @@ class Planner:
 
     def plan(self, steps: Preprocessing) -> Plan:
         data, request = self.data, self.request
-        recipe = self.task.adapted(request.recipe("tune" if self._fine_tunes else data.role))
+        job = "tune" if self._fine_tunes else "pyramid" if self._pyramid else data.role
+        recipe = self.task.adapted(request.recipe(job))
         mirror = data.mirror
         if data.per_image and data.dims == 3 and data.train >= 500 and not request.options.mirror:
             mirror = ()  # with this many volumes, mirroring only slowed the learning
-        contrast = 0 if any(steps.windows) else recipe.augment.contrast  # CT keeps its units
-        recipe = replace(
-            recipe, augment=replace(recipe.augment, mirror=bool(mirror), contrast=contrast)
-        )
+        kept = {"contrast": 0, "gamma": 0} if any(steps.windows) else {}  # CT keeps its units
+        recipe = replace(recipe, augment=replace(recipe.augment, mirror=bool(mirror), **kept))
         judged = data.val if request.named else budget.validation_cases(data, self._work)
         plan, closing = Plan(steps, mirror, recipe, judged), budget.closing_seconds(data)
         given = self.seconds - closing if request.timed else math.inf
@@ -108,21 +142,27 @@ class Planner:
             seconds = LONG_SECONDS if self.alone and given == math.inf else seconds
             plan = self._with_backbones(plan, ladder, seconds)
         else:
-            long = self._fine_tunes or math.prod(self._volume(steps)) > 1e6
-            usual = LONG_SECONDS if long else budget.default_seconds(data)
+            usual = self._usual_seconds(data.shape if self._pyramid else self._volume(steps))
             seconds = given if given < math.inf else usual * self.fits - closing
-            plan = self._with_network(plan, seconds / self.fits)
+            plan = (self._with_pyramid if self._pyramid else self._with_network)(
+                plan, seconds / self.fits
+            )
         return self._timed(plan, seconds + closing) if request.timed else plan
 
     def _timed(self, plan: Plan, seconds: float) -> Plan:
         recipe = plan.recipe
         if not (recipe.epochs or recipe.steps):
-            per_epoch = max(4, math.ceil(self.data.train / recipe.batch_size))
-            if not self.data.per_image:
-                patches = math.prod(self._volume(plan.preprocessing)) / 64**3
-                per_epoch = round(per_epoch * max(1, patches))
-            recipe = replace(recipe, steps=per_epoch * _MOST_EPOCHS[self._fine_tunes])
-        return replace(plan, recipe=recipe, budget=seconds)
+            recipe = replace(recipe, steps=self._most_steps(plan))
+        then = plan.then and self._timed(plan.then, seconds)
+        return replace(plan, recipe=recipe, budget=seconds, then=then)
+
+    def _most_steps(self, plan: Plan) -> int:
+        cases = self.data.train + self.data.unlabelled * (not self.data.per_image)
+        per_epoch = max(4, math.ceil(cases / plan.recipe.batch_size))
+        if not self.data.per_image:
+            patches = math.prod(self._volume(plan.preprocessing)) / 64**3
+            per_epoch = round(per_epoch * max(1, patches))
+        return per_epoch * _MOST_EPOCHS[self._fine_tunes]
 
     def _with_backbones(self, plan: Plan, ladder: Ladder, seconds: float) -> Plan:
         if plan.recipe.depth:
@@ -144,6 +184,45 @@ class Planner:
         own = {name: getattr(tuned, name) for name in ("size", "depth", "lr", "frozen_layers")}
         recipe = self._preferring(plan.recipe, own | {"model": tuned.name})
         return self._with_network(replace(plan, recipe=recipe), seconds)
+
+    def _with_pyramid(self, plan: Plan, seconds: float) -> Plan:
+        """With much time, a second network follows: a 3D one for thin slices."""
+        assert self._pyramid is not None
+        request, volume = self.request, self._volume(plan.preprocessing)
+        design = replace(self._pyramid, prepared=volume)
+        patch, is_free = design.patch(volume), not (request.named or request.start or self.alone)
+        share = design.share_of_first(patch) if is_free and request.timed else 1
+        first = self._with_encoder(plan, design, design.encoder(patch), seconds * share)
+        if share == 1 or request.changes:
+            return replace(first, network=first.network and replace(first.network, seconds=seconds))
+        if design.data.dims == 2 or design.is_thick:
+            return replace(
+                first, then=self._with_encoder(plan, design, PARTNER, seconds * (1 - share))
+            )
+        scratch = replace(request.recipe("segment"), augment=plan.recipe.augment)
+        scratch = replace(scratch, augment=replace(scratch.augment, degrees=15, zoom=0.1, shift=0))
+        return replace(
+            first, then=self._with_network(replace(plan, recipe=scratch), seconds * (1 - share))
+        )
+
+    def _with_encoder(
+        self, plan: Plan, design: MaskDesign, encoder: Encoder, seconds: float
+    ) -> Plan:
+        """An encoder that the user or an earlier run chose gets settings that suit any."""
+        data, recipe, earlier = self.data, plan.recipe, self.request.earlier
+        name = recipe.model or (earlier.name if earlier else encoder.model)
+        own = design.settings(encoder if name == encoder.model else None, _is_delicate(name))
+        if not self.request.named:
+            recipe = self._preferring(recipe, own | {"model": name})
+            augment = design.augment(recipe.augment, plan.mirror)
+            given = self.request.changes.get("augment", {})
+            recipe = replace(recipe, augment=replace(augment, **given))
+        patch = design.patch(self._volume(plan.preprocessing))
+        spec = design.completed(network_spec(recipe, data.role, data.channels, data.outputs, patch))
+        spec = inherited(spec, earlier, recipe.init) if earlier else spec
+        return replace(
+            plan, recipe=replace(recipe, depth=spec.depth), network=Candidate(spec, seconds)
+        )
 
     def _with_network(self, plan: Plan, seconds: float) -> Plan:
         data, steps, recipe, earlier = (
@@ -192,8 +271,7 @@ class Planner:
             fitting = 2e6 // math.prod(spec.shape)
             own["batch_size"] = int(np.clip(min(fitting, self.data.train // 4), 4, 32))
         if spec.name != "light":
-            delicate = spec.name not in ENCODERS and any(word in spec.name for word in _DELICATE)
-            own["lr"] = min(recipe.lr, 1e-4 if delicate else 2e-3)
+            own["lr"] = min(recipe.lr, 1e-4 if _is_delicate(spec.name) else 2e-3)
         return own
 
     def _preferring(self, recipe: Recipe, own: dict[str, Any]) -> Recipe:

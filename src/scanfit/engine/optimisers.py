@@ -63,8 +63,31 @@ def _factor(gram: Tensor) -> Tensor:
 
 
 def make_optimisers(network: nn.Module, recipe: Recipe) -> list[Optimizer]:
+    """A trunk with a lower learning rate has optimisers of its own."""
+    shares: dict[float, list[Tensor]] = {}
+    for name, parameter in network.named_parameters():
+        if parameter.requires_grad:
+            share = recipe.trunk_lr_share if name.startswith("trunk.") else 1
+            shares.setdefault(share, []).append(parameter)
+    return [
+        each if share == 1 else _slowed(each, share)
+        for share, trained in shares.items()
+        for each in _optimisers(trained, recipe)
+    ]
+
+
+def _slowed(optimiser: Optimizer, share: float) -> Optimizer:
+    """The step sets one rate for all, which on a GPU is a tensor that a recorded step reads."""
+    (group,) = optimiser.param_groups
+    optimiser.register_step_pre_hook(
+        lambda *_: group.update(set=group["lr"], lr=share * group["lr"])
+    )
+    optimiser.register_step_post_hook(lambda *_: group.update(lr=group.pop("set")))
+    return optimiser
+
+
+def _optimisers(trained: list[Tensor], recipe: Recipe) -> list[Optimizer]:
     """`muon` takes the convolutions that mix channels, and leaves the rest to AdamW."""
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     options: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay, "fused": True}
     if recipe.optimizer == "sgd":
         return [torch.optim.SGD(trained, momentum=0.9, **options)]

@@ -11,6 +11,7 @@ from scanfit.io.scan import sides
 from scanfit.model.folder import StoredRun
 from scanfit.model.member import Member
 from scanfit.nets.build import build, transfer
+from scanfit.nets.encoders import ENCODERS
 from scanfit.nets.pretrained import weights_file
 from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.feed import Feed
@@ -45,6 +46,8 @@ class Setup:
         return copy.deepcopy(self.network(spec))
 
     def _build(self, spec: NetSpec) -> nn.Module:
+        if spec.name in ENCODERS and self.start is None:
+            return build(spec)
         if self.start is None:
             file = weights_file(spec.name) if self.init == "imagenet" else self.init
             return build(spec, None if self.init == "none" else file, self.module)
@@ -55,6 +58,9 @@ class Setup:
 
 
 def title_of(spec: NetSpec) -> str:
+    if spec.is_pyramid:
+        slices = f" on {'xyz'[spec.slice_axis or 0]} slices" * (spec.dims == 3)
+        return f"{spec.title} with a pyramid decoder{slices} at {sides(spec.plane)}"
     u_net = " U-Net" * (spec.role in ("segment", "masked"))
     return f"{spec.title}{u_net} at {sides(spec.shape)}"
 

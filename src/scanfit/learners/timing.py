@@ -13,12 +13,14 @@ from scanfit import ranks
 from scanfit.clock import Clock
 from scanfit.dataset.study import Study
 from scanfit.device import Device, channels_last
-from scanfit.model.member import Member, batch_size, needs_windows
+from scanfit.model.member import Member, batch_size
+from scanfit.model.slabs import looked_at
 from scanfit.model.windows import corners
 from scanfit.pipeline.feed import Feed
 
 #: Seconds to score a predicted mask: for each case, and for each voxel and structure.
 _PER_CASE, _PER_VOXEL = 0.01, 2e-8
+_PICTURE = 256
 
 
 def call_seconds(
@@ -42,25 +44,39 @@ class Timing:
     member: Member
     feed: Feed
 
+    @property
+    def _timed_shape(self) -> tuple[int, ...]:
+        """A pyramid predicts whole pictures, on which it is faster than on one small patch."""
+        spec = self.member.spec
+        least = [
+            _PICTURE * (spec.is_pyramid and axis != spec.slice_axis) for axis in range(spec.dims)
+        ]
+        return tuple(map(max, spec.shape, least))
+
     @cached_property
     def per_input(self) -> float:
         """For an image or a patch."""
         spec, device = self.member.spec, self.feed.device
         count = max(1, batch_size(spec, device) // 4) if spec.role == "classify" else 1
         count = min(count, 8) if device.is_cpu else count
-        seconds = call_seconds(self.member.network, (count, spec.channels, *spec.shape), device)
+        seconds = call_seconds(
+            self.member.network, (count, spec.channels, *self._timed_shape), device
+        )
         return 1.1 * seconds / count / ranks.count() * (1 + len(self.member.views))
 
     def to_predict(self, study: Study, rows: np.ndarray) -> float:
         """To predict and score whole cases."""
         if (spec := self.member.spec).role == "classify":
             return self.per_input * len(rows)
-        total, multiple = 0.0, np.prod(spec.strides, axis=0)
+        total, multiple = 0.0, np.array(self.member.multiple)
         for row in rows:
             shape = self.feed.store.arrays[row][0].shape[1:]
-            patches = np.prod(np.ceil(shape / multiple) * multiple / spec.shape)
-            if needs_windows(spec, shape):
-                patches = 1.1 * len(corners(shape, spec.shape))
+            patches = np.prod(np.ceil(shape / multiple) * multiple) / math.prod(self._timed_shape)
+            if spec.slice_axis is not None:
+                patches *= self._timed_shape[spec.slice_axis] * looked_at(spec.scout)
+            elif window := self.member.window(shape):
+                patches = 1.1 * len(corners(shape, window)) * math.prod(window)
+                patches /= math.prod(self._timed_shape)
             voxels = math.prod(study.survey.store.facts[row]["shape"]) * spec.outputs
             total += 1.1 * self.per_input * patches + _PER_CASE + _PER_VOXEL * voxels
         return total * (1 + 3 / max(len(rows), 1))  # the report predicts three cases again

@@ -58,7 +58,7 @@ def write_onnx(model: Model, path: Path, card: str) -> None:
     shape = steps.shape or model.members[0].spec.shape
     free = range(2, 2 + steps.dims) if _any_size(model) else ()
     if free:  # the exporter takes a side that ends as 1, or needs no padding, for a rule
-        multiples = np.prod(model.members[0].spec.strides, axis=0).tolist()
+        multiples = np.max([member.multiple for member in model.members], axis=0).tolist()
         shape = tuple((3 + axis) * multiple + 1 for axis, multiple in enumerate(multiples))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
@@ -114,4 +114,4 @@ def _add_resizing(graph: Any, model: Model) -> None:
     nodes = [*before.nodes, *graph.node]
     graph.ClearField("node")
     graph.node.extend(nodes)
-    model.task.finish_graph(graph, [batch, channels, *sides])
+    model.task.finish_graph(graph, [batch, channels, *sides], model.decision)

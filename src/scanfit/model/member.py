@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from scanfit import ranks
 from scanfit.device import Device
+from scanfit.model.slabs import in_slices, with_context
 from scanfit.model.windows import in_windows
 from scanfit.nets.classifier import two_columns
 from scanfit.nets.spec import NetSpec
@@ -18,6 +19,8 @@ from scanfit.pipeline.feed import unit
 _BATCH_PIXELS = {True: 400_000, False: 8_000_000}
 #: A scan of up to this many patches goes through the network whole.
 _WHOLE = 3
+#: A timm encoder has no use for windows, other than to bound its memory.
+_PYRAMID_WINDOW = 768
 
 
 class Member(nn.Module):
@@ -35,26 +38,42 @@ class Member(nn.Module):
 
     def forward(self, images: Tensor, windows: bool = True) -> Tensor:
         """Logits per image, or probabilities per voxel. A large scan is cut into `windows`."""
-        total = self._once(images, windows)
+        total = self.plain(images, windows)
         for view in self.views:
-            axes = [axis + 2 for axis in view]
-            mirrored = self._once(images.flip(axes), windows)
-            total = total + (mirrored if self.spec.role == "classify" else mirrored.flip(axes))
+            total = total + self.mirrored(images, view, windows)
         return total / (1 + len(self.views)) if self.views else total
 
-    def _once(self, images: Tensor, windows: bool) -> Tensor:
+    def mirrored(self, images: Tensor, view: tuple[int, ...], windows: bool = True) -> Tensor:
+        axes = [axis + 2 for axis in view]
+        outputs = self.plain(images.flip(axes), windows)
+        return outputs if self.spec.role == "classify" else outputs.flip(axes)
+
+    def plain(self, images: Tensor, windows: bool = True) -> Tensor:
         if self.spec.role == "classify":
             return two_columns(self.network(images).float(), self.spec.outputs)
-        if not (windows and needs_windows(self.spec, images.shape[2:])):
-            return self.network(images).float().softmax(dim=1)
-        pixels = _BATCH_PIXELS[images.is_cpu]
-        return in_windows(self.network, images, self.spec.shape, pixels).softmax(dim=1)
+        spec, pixels = self.spec, _BATCH_PIXELS[images.is_cpu]
+        if spec.slice_axis is not None:
+            if windows:
+                return in_slices(self.network, images, spec, pixels)
+            images = with_context(images, spec)
+        elif windows and (window := self.window(images.shape[2:])):
+            return in_windows(self.network, images, window, pixels).softmax(dim=1)
+        return self.network(images).float().softmax(dim=1)
 
+    @property
+    def multiple(self) -> list[int]:
+        """For each axis, the number to whose multiple the network pads a scan."""
+        return getattr(self.network, "multiple", [1] * self.spec.dims)
 
-def needs_windows(spec: NetSpec, shape: Sequence[int]) -> bool:
-    if spec.name == "custom":  # a user's network may take only the shape it trained on
-        return tuple(shape) != spec.shape
-    return math.prod(shape) > _WHOLE * math.prod(spec.shape)
+    def window(self, shape: Sequence[int]) -> tuple[int, ...] | None:
+        """None if a scan of this shape goes through the network whole, or slice by slice."""
+        spec = self.spec
+        if spec.name == "custom":  # a user's network may take only the shape it trained on
+            return None if tuple(shape) == spec.shape else spec.shape
+        if spec.slice_axis is not None:
+            return None
+        window = tuple(max(side, _PYRAMID_WINDOW * spec.is_pyramid) for side in spec.shape)
+        return window if math.prod(shape) > _WHOLE * math.prod(window) else None
 
 
 def batch_size(spec: NetSpec, device: Device) -> int:

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from scanfit.errors import ScanfitError
 from scanfit.nets.classifier import Classifier
 from scanfit.nets.cube import CubeNet
+from scanfit.nets.pyramid import Pyramid
 from scanfit.nets.spec import NetSpec
 from scanfit.nets.unet import UNet
 
@@ -28,6 +29,8 @@ def build(
         return Classifier(spec, weights, module, width)
     if spec.name == "custom" and module is not None:
         return copy.deepcopy(module)
+    if spec.is_pyramid:
+        return Pyramid(spec, weights)
     return CubeNet(spec) if spec.role == "rubik" else UNet(spec)
 
 
@@ -57,7 +60,8 @@ def transfer(weights: dict[str, Tensor], network: nn.Module, origin: str) -> int
 
     A user's segmentation module has no known parts. All that fits is copied, if that is most of it.
     """
-    own, has_parts = network.state_dict(), isinstance(network, Classifier | UNet | CubeNet)
+    own = network.state_dict()
+    has_parts = isinstance(network, Classifier | UNet | Pyramid | CubeNet)
     taken = {
         name: tensor
         for name, tensor in weights.items()

@@ -1,6 +1,6 @@
 """All that it takes to build a network again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Role = Literal["classify", "segment", "rubik", "masked"]
@@ -27,8 +27,29 @@ class NetSpec:
     taps: tuple[int, ...] = ()
     depth: int | None = None
     upsample: str = "transposed"
+    #: For masks on a timm encoder: the stride of a branch for thin structures, or 0 without one.
+    detail: int = 0
+    #: The encoder sees a volume's slices along this axis, each with `context` more on both sides.
+    slice_axis: int | None = None
+    context: int = 0
+    #: Above 1, prediction first looks at every so many slices, to find the region of interest.
+    scout: int = 1
     cubes: int = 0
     single_output: bool = False
+
+    @property
+    def plane(self) -> tuple[int, ...]:
+        return tuple(side for axis, side in enumerate(self.shape) if axis != self.slice_axis)
+
+    def on_slices(self) -> "NetSpec":
+        """As the encoder sees its input."""
+        channels = self.channels * (1 + 2 * self.context)
+        return replace(self, shape=self.plane, channels=channels, slice_axis=None, context=0)
+
+    @property
+    def is_pyramid(self) -> bool:
+        """Whether it makes masks on a timm encoder."""
+        return self.role == "segment" and not self.strides and self.name != "custom"
 
     @property
     def dims(self) -> int:

@@ -1,6 +1,8 @@
 """A light U-Net on any of scanfit's encoders: added skips, and one convolution per level."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -56,17 +58,27 @@ class UNet(nn.Module):
         )
         self.head = layer("Conv", spec.dims)(widths[0], spec.outputs, 1)
         if spec.role == "segment":
-            # The background starts at about 90%. Otherwise the first steps go to learning that, and
-            # a short training can lose a small structure for good.
-            nn.init.zeros_(self.head.bias)
-            nn.init.constant_(self.head.bias[:1], math.log(10 * max(spec.outputs - 1, 1)))
+            favour_background(self.head)
 
     def forward(self, images: Tensor) -> Tensor:
-        sides = images.shape[2:]
-        extra = [-side % multiple for side, multiple in zip(sides, self.multiple, strict=True)]
-        padded = F.pad(images, [n for e in reversed(extra) for n in (e // 2, e - e // 2)])
+        padded, inside = padded_to(images, self.multiple)
         *skips, x = self.trunk(channels_last(2 * padded - 1))
         for up in self.decoder:
             x = up(x, skips.pop())
-        inside = [slice(e // 2, e // 2 + side) for e, side in zip(extra, sides, strict=True)]
-        return self.head(x)[(..., *inside)].contiguous().float()
+        return self.head(x)[inside].contiguous().float()
+
+
+def padded_to(images: Tensor, multiples: Sequence[int]) -> tuple[Tensor, Any]:
+    """The images in a black frame, and the index that takes them out again."""
+    sides = images.shape[2:]
+    extra = [-side % multiple for side, multiple in zip(sides, multiples, strict=True)]
+    padded = F.pad(images, [n for e in reversed(extra) for n in (e // 2, e - e // 2)])
+    inside = [slice(e // 2, e // 2 + side) for e, side in zip(extra, sides, strict=True)]
+    return padded, (..., *inside)
+
+
+def favour_background(head: Any) -> None:
+    """The background starts at about 90%. Otherwise the first steps go to learning that, and a
+    short training can lose a small structure for good."""
+    nn.init.zeros_(head.bias)
+    nn.init.constant_(head.bias[:1], math.log(10 * max(len(head.bias) - 1, 1)))

@@ -26,10 +26,10 @@ def augment(
     spacing: tuple[float, ...] | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """The central `shape` of images (values 0 to 1) and their masks, moved alike."""
-    count, dims = len(images), len(shape)
+    count = len(images)
     mirror = mirror if settings.mirror else ()
-    moves = settings.degrees or settings.zoom or settings.shift or settings.elastic or mirror
-    if moves or images.shape[2:] != shape:
+    moves = settings.degrees or settings.zoom or settings.shift or settings.stretch
+    if moves or settings.elastic or mirror or images.shape[2:] != shape:
         theta = _affine(count, images.shape[2:], shape, settings, mirror, rng, spacing)
         grid = _grid(device.tensor(theta), shape)
         if settings.elastic:
@@ -38,11 +38,25 @@ def augment(
         if masks is not None:
             masks = F.grid_sample(masks[:, None].float(), grid, "nearest", align_corners=False)
             masks = masks[:, 0]
+    return _recoloured(images, settings, rng, device), masks
+
+
+def _recoloured(
+    images: Tensor, settings: Augment, rng: np.random.Generator, device: Device
+) -> Tensor:
+    def drawn(spread: float, channels: int = 1) -> Tensor:
+        draws = rng.uniform(-spread, spread, (len(images), channels, *[1] * (images.ndim - 2)))
+        return device.tensor(draws.astype(np.float32))
+
+    if settings.gamma:  # values under black, which standardised scans have, stay as they are
+        images = images.clamp(min=0) ** drawn(settings.gamma).exp() + images.clamp(max=0)
     if settings.contrast:
-        draws = rng.uniform(-settings.contrast, settings.contrast, (2, count, 1, *[1] * dims))
-        gain, offset = device.tensor(draws.astype(np.float32))
+        gain, offset = drawn(settings.contrast), drawn(settings.contrast)
         images = torch.addcmul((offset - gain) / 2, images, 1 + gain)
-    return images, masks
+    if settings.colour:
+        images = images * (1 + drawn(settings.colour / 3, images.shape[1]))
+        images = images.lerp(images.mean(1, keepdim=True), drawn(settings.colour))
+    return images
 
 
 def _affine(
@@ -57,10 +71,12 @@ def _affine(
     """Turns about the centre in millimetres, so that unequal sides and voxels shear nothing."""
     dims, free = len(shape), rng.random((count, 1, 1)) >= _UNBLURRED
     angles = np.triu(rng.uniform(-1, 1, (count, dims, dims)), 1) * np.radians(settings.degrees)
-    half = free * (angles - angles.swapaxes(1, 2)) / 2
+    half = np.tan(free * (angles - angles.swapaxes(1, 2)) / 2)
     matrix = np.linalg.solve(np.eye(dims) - half, np.eye(dims) + half)  # Cayley's rotation
     matrix *= np.divide.outer(spacing, spacing).T if spacing else 1
     matrix *= 1 + free * rng.uniform(-settings.zoom, settings.zoom, (count, 1, 1))
+    if settings.stretch:
+        matrix *= 1 + free * rng.uniform(-settings.stretch, settings.stretch, (count, 1, dims))
     matrix[:, :, list(mirror)] *= rng.choice([-1, 1], (count, 1, len(mirror)))
     shift = rng.uniform(-settings.shift, settings.shift, (count, dims, 1)) * np.vstack(shape)
     theta = np.concatenate([matrix * shape, 2 * np.where(free, shift, shift.round())], axis=2)

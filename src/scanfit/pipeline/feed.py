@@ -26,11 +26,13 @@ def unit(images: Tensor) -> Tensor:
 
 @dataclass
 class Feed:
-    """`spacing` is that of a typical prepared image."""
+    """`spacing` is that of a typical prepared image. `drafts` has, by row, the mask and the
+    landmarks that a model gave to an unlabelled scan."""
 
     store: Store
     device: Device
     spacing: tuple[float, ...] | None = None
+    drafts: dict[int, list[np.ndarray]] = field(default_factory=dict, init=False)
     _moved: dict[tuple[int, int], Tensor] = field(default_factory=dict, init=False)
 
     def images(self, rows: np.ndarray) -> Tensor:
@@ -48,9 +50,19 @@ class Feed:
         has_masks = len(self.store.arrays[0]) > _MASK
         return unit(self.boxes(*boxes)), self.boxes(*boxes, _MASK) if has_masks else None
 
-    def augmented(self, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        """`augment`, on this device and at this spacing."""
-        return partial(augment, device=self.device, spacing=self.spacing)(*arguments)
+    def augmented(self, *arguments: Any, flat: int | None = None) -> tuple[Tensor, Tensor | None]:
+        """`augment`, on this device and at this spacing, or within slices along the axis `flat`."""
+        spacing = self.spacing and tuple(mm for at, mm in enumerate(self.spacing) if at != flat)
+        return partial(augment, device=self.device, spacing=spacing)(*arguments)
+
+    def arrays(self, row: int) -> list[np.ndarray]:
+        own = self.store.arrays[row]
+        return [own[_IMAGE], *self.drafts[row]] if row in self.drafts else own
+
+    def set_drafts(self, drafts: dict[int, list[np.ndarray]]) -> None:
+        for row in self.drafts:
+            self._moved.pop((row, _MASK), None)
+        self.drafts = drafts
 
     def boxes(
         self, rows: np.ndarray, corners: np.ndarray, shape: Sequence[int], part: int = _IMAGE
@@ -69,7 +81,7 @@ class Feed:
 
     def _corner(self, row: int, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """Half of the patches are drawn around a structure, however small it is."""
-        image, *labels = self.store.arrays[row]
+        image, *labels = self.arrays(row)
         room = np.subtract(image.shape[1:], shape)
         low, high = np.minimum(room, 0), np.maximum(room, 0)
         corner = rng.integers(low, high, endpoint=True)
@@ -85,8 +97,8 @@ class Feed:
     def _array(self, row: int, part: int) -> Tensor | np.ndarray:
         """A scan that stays on the device is moved there when it is first used."""
         if self._resident and (row, part) not in self._moved:
-            self._moved[row, part] = self.device.tensor(self.store.arrays[row][part])
-        return self._moved.get((row, part), self.store.arrays[row][part])
+            self._moved[row, part] = self.device.tensor(self.arrays(row)[part])
+        return self._moved.get((row, part), self.arrays(row)[part])
 
     @cached_property
     def _all_images(self) -> Tensor:

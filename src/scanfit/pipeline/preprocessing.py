@@ -7,11 +7,13 @@ import numpy as np
 
 from scanfit.clock import Clock
 from scanfit.dataset.mask_labels import IGNORED
-from scanfit.dataset.survey import Survey
+from scanfit.dataset.survey import Survey, shrunk
 from scanfit.dataset.target import IGNORED_CHANNEL, Target
 from scanfit.errors import ScanfitError
+from scanfit.io.annotations import read_annotations
 from scanfit.io.annotations.labelmap import relabelled
 from scanfit.io.geometry import resize, resize_nearest
+from scanfit.io.readers import read_image
 from scanfit.io.scan import Scan
 from scanfit.store import Item, Store, fingerprint
 
@@ -115,30 +117,43 @@ def _central_square(pixels: np.ndarray) -> np.ndarray:
     return pixels[:, top : top + side, left : left + side]
 
 
+def landmarks_of(mask: np.ndarray) -> np.ndarray:
+    """A row for each, with a voxel's position. Each structure has equally many."""
+    places, rng = np.flatnonzero(mask), np.random.default_rng(0)
+    held = mask.ravel()[places]
+    present = np.flatnonzero(np.bincount(held)[:IGNORED_CHANNEL])
+    drawn = [rng.choice(places[held == channel], _LANDMARKS) for channel in present]
+    landmarks = np.unravel_index(np.concatenate([places[:0], *drawn]), mask.shape)
+    return np.column_stack(landmarks).astype(np.int32)
+
+
 def prepare(survey: Survey, steps: Preprocessing, target: Target | None, clock: Clock) -> Store:
     """Each item is the image and, for masks, the output channel per voxel and some landmarks.
 
-    A landmark is a row of a voxel's position; each structure has equally many. The facts name the
-    structures that are `unknown` in the case, and say whether it `ignores` some voxels.
+    The facts name the structures that are `unknown` in the case, and say whether it `ignores` some
+    voxels.
     """
     masks = survey.structures if target and survey.manifest.has_masks else None
     channels = {value: at for at, value in enumerate(target.values if target else ())}
     channels[IGNORED] = IGNORED_CHANNEL
 
     def make(row: int) -> Item:
-        image = steps(survey.scan(row), survey.cases[row].image.name)
+        case, scan, labels = survey.cases[row], survey.scan(row), None
+        if steps.dims == 2 and min(scan.shape) < min(
+            steps.limit, *survey.store.facts[row]["shape"]
+        ):
+            whole = read_image(case.image)  # the survey keeps pictures too small for this plan
+            scan = shrunk(whole, steps.limit)
+            labels = read_annotations(case.annotations, whole).values if case.annotations else None
+        image = steps(scan, case.image.name)
         if masks is None:
             return [image], {}
         lookup = {old: channels[new] for old, new in masks.lookups[row].items()}
-        mask = relabelled(resize_nearest(survey.label_map(row), image.shape[1:]), lookup)
+        labels = survey.label_map(row) if labels is None else labels
+        mask = relabelled(resize_nearest(labels, image.shape[1:]), lookup)
         mask = mask.astype(np.uint8, copy=False)
-        places, rng = np.flatnonzero(mask), np.random.default_rng(0)
-        held = mask.ravel()[places]
-        present = np.flatnonzero(np.bincount(held)[:IGNORED_CHANNEL])
-        drawn = [rng.choice(places[held == channel], _LANDMARKS) for channel in present]
-        landmarks = np.unravel_index(np.concatenate([places[:0], *drawn]), mask.shape)
         facts = {"unknown": masks.unknown[row], "ignores": IGNORED_CHANNEL in lookup.values()}
-        return [image, mask, np.column_stack(landmarks).astype(np.int32)], facts
+        return [image, mask, landmarks_of(mask)], facts
 
     recipe = fingerprint(steps, target and target.values)
     keys = [

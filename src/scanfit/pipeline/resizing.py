@@ -39,6 +39,25 @@ class Graph:
         self.nodes.append(helper.make_node(operator, names, [out], **attributes))
         return out
 
+    def until_steady(self, step: Callable[["Graph", str], str], x: str) -> str:
+        """Applies `step`, which adds its nodes to the graph that it gets, until nothing changes."""
+        body = Graph(name := f"{self.prefix}_{len(self.nodes)}_loop")
+        after = step(body, f"{name}_x")
+        changed = body.Greater(
+            body.ReduceMax(body.Abs(body.Sub(after, f"{name}_x")), keepdims=0), 0.0
+        )
+        described = helper.make_tensor_value_info
+        inputs = [
+            described(f"{name}_turn", TensorProto.INT64, []),
+            described(f"{name}_on", TensorProto.BOOL, []),
+            described(f"{name}_x", TensorProto.DOUBLE, None),
+        ]
+        outputs = [
+            described(changed, TensorProto.BOOL, []),
+            described(after, TensorProto.DOUBLE, None),
+        ]
+        return self.Loop("", True, x, body=helper.make_graph(body.nodes, name, inputs, outputs))
+
     def double(self, x: str) -> str:
         return self.Cast(x, to=TensorProto.DOUBLE)
 
@@ -75,7 +94,7 @@ def to_model_grid(g: Graph, image: str, steps: Preprocessing, spacing: str) -> s
 
 
 def to_input_grid(g: Graph, chances: str, image: str, dims: int) -> str:
-    return _resized(g, g.double(chances), g.sides(image, dims))
+    return _resized(g, chances, g.sides(image, dims))
 
 
 def _picture(g: Graph, x: str, steps: Preprocessing) -> str:

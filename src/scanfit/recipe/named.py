@@ -77,6 +77,11 @@ STARTS = {
     "tune": Recipe(lr=1e-3, weight_decay=0.05, augment=_AUGMENT),
     "classify": replace(_SCRATCH, balance=1.0, augment=replace(_AUGMENT, degrees=20, contrast=0.0)),
     "segment": replace(_SCRATCH, batch_size=2),
+    "pyramid": Recipe(
+        weight_decay=0.05,
+        batch_size=8,
+        augment=Augment(zoom=0.25, shift=0.08, stretch=0.1, contrast=0.2, gamma=0.3, mirror=True),
+    ),
     "rubik": replace(_SCRATCH, lr=0.003, batch_size=8, augment=Augment(contrast=0.1)),
     "masked": replace(_SCRATCH, batch_size=2),
 }

@@ -17,7 +17,10 @@ class Augment:
     degrees: float = 0.0
     zoom: float = 0.0
     shift: float = 0.0
+    stretch: float = 0.0
     contrast: float = 0.0
+    gamma: float = 0.0
+    colour: float = 0.0
     elastic: float = 0.0
     elastic_alpha: float = 1000 / 512
     elastic_sigma: float = 30 / 512
@@ -47,6 +50,7 @@ class Recipe:
 
     optimizer: Literal["muon", "adamw", "adam", "sgd"] = "adamw"
     lr: float = 1e-3
+    trunk_lr_share: float = 1.0
     weight_decay: float = 0.0
     batch_size: int = 32
     epochs: int | None = None

@@ -12,7 +12,7 @@ from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.feed import Feed
 from scanfit.recipe.recipe import Augment, Recipe
 from scanfit.tasks.reporting import Example
-from scanfit.tasks.segment.patches import MARGIN
+from scanfit.tasks.segment.sampling import MARGIN
 from scanfit.tasks.task import Objective, Pretext
 
 _BLOCKS_PER_SIDE = 8

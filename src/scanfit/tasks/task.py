@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
     from scanfit.dataset.survey import Survey
     from scanfit.io.scan import Scan, Source
+    from scanfit.model.member import Member
     from scanfit.model.model import Model
     from scanfit.nets.ridge import Probe
     from scanfit.nets.spec import NetSpec, Role
@@ -137,7 +139,7 @@ class Task:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The rows of an epoch, and their sampling chances. A large scan gives several patches."""
         rows = study.splits.rows("train")
-        sizes = [store.arrays[row][0][0].size // np.prod(spec.shape) for row in rows]
+        sizes = [store.arrays[row][0][0].size // np.prod(spec.plane) for row in rows]
         return rows.repeat(np.clip(sizes, 1, _MOST_PATCHES_PER_SCAN)), None
 
     def watched(self, study: Study, brief: bool) -> np.ndarray:
@@ -150,6 +152,26 @@ class Task:
     ) -> Decision:
         """From the raw outputs of held-out rows. `rule` is None unless the user chose one."""
         return Decision()
+
+    def settle(
+        self,
+        model: Model,
+        study: Study,
+        store: Store,
+        rows: np.ndarray,
+        outputs: np.ndarray | None,
+        rule: str | None,
+    ) -> list[tuple[str, float]]:
+        """Makes the model's last choices on held-out rows. Where there are no raw outputs, that
+        includes the members' weights, and it returns each member's metric and score."""
+        model.decision = self.decide(study, rows, outputs, rule)
+        return []
+
+    def drafter(
+        self, member: Member, study: Study, feed: Feed
+    ) -> Callable[[int], list[Any]] | None:
+        """What gives an unlabelled row its entry in `Feed.drafts`, which is empty if doubtful."""
+        return None
 
     def assess(
         self,
@@ -216,7 +238,7 @@ class Task:
         """From the members' weighted outputs to those that are `exported`."""
         return (outputs,)
 
-    def finish_graph(self, graph: Any, sizes: list[Any]) -> None:
+    def finish_graph(self, graph: Any, sizes: list[Any], decision: Decision) -> None:
         """Changes the ONNX graph, whose input `image` has these sizes."""
 
 

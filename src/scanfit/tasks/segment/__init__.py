@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ from scanfit.io.readers import read_image
 from scanfit.progress import bar
 from scanfit.stats.segmentation import METRICS, MaskOutcomes, score_mask
 from scanfit.tasks.mirror import safe_for_masks
-from scanfit.tasks.reporting import Example
+from scanfit.tasks.reporting import Example, Figures
 from scanfit.tasks.segment.report import MaskReporting
 from scanfit.tasks.task import Objective, Task
 
@@ -28,12 +29,14 @@ if TYPE_CHECKING:
     from scanfit.dataset.survey import Survey
     from scanfit.dataset.target import Target
     from scanfit.io.scan import Source
+    from scanfit.model.member import Member
     from scanfit.model.model import Model
     from scanfit.nets.spec import NetSpec
     from scanfit.pipeline.feed import Feed
     from scanfit.pipeline.stream import Failures
     from scanfit.recipe.options import Options
     from scanfit.recipe.recipe import Recipe
+    from scanfit.stats.summary import Outcomes
     from scanfit.store import Store
     from scanfit.tasks.decision import Decision
 
@@ -86,8 +89,35 @@ class Segment(Task):
         features: np.ndarray | None = None,
     ) -> Objective:
         from scanfit.tasks.segment.patches import MaskPatches
+        from scanfit.tasks.segment.sampling import Sampler
 
-        return MaskPatches(feed, self.target, spec.shape, recipe.augment, mirror)
+        return MaskPatches(Sampler(feed, spec, recipe.augment, mirror), self.target)
+
+    def drafter(self, member: Member, study: Study, feed: Feed) -> Callable[[int], list[Any]]:
+        from scanfit.tasks.segment.drafts import Drafter
+
+        return Drafter(member, study, feed)
+
+    def settle(
+        self,
+        model: Model,
+        study: Study,
+        store: Store,
+        rows: np.ndarray,
+        outputs: np.ndarray | None,
+        rule: str | None,
+    ) -> list[tuple[str, float]]:
+        from scanfit.tasks.segment.selection import select
+
+        return [("dice", score) for score in select(model, study, store, rows)]
+
+    def pooled(self, model: Model, *folds: Any) -> tuple[Decision, Outcomes]:
+        """The folds' ensemble is cleaned as the first fold's model is."""
+        return model.decision, super().pooled(model, *folds)[1]
+
+    def stated(self, decision: Decision) -> Figures:
+        rules = zip(self.target.values[1:], map(str, decision.cleaning), strict=False)
+        return {"cleaning": {str(value): rule for value, rule in rules if rule}}
 
     def assess(
         self,
@@ -155,14 +185,16 @@ class Segment(Task):
         mask, spacing = mask_of(model, image, image.shape[1:]), model.preprocessing.spacing
         return mask, Example("", image, mask=self.target.mask_lookup()[mask], spacing=spacing)
 
-    def finish_graph(self, graph: Any, sizes: list[Any]) -> None:
+    def finish_graph(self, graph: Any, sizes: list[Any], decision: Decision) -> None:
         """Leads from the model's grid to a mask of the image's size."""
         from onnx import TensorProto, helper
 
         from scanfit.pipeline.resizing import Graph, to_input_grid
+        from scanfit.tasks.segment.cleaning import in_graph
 
         (batch, _, *sides), after, described = sizes, Graph("after"), helper.make_tensor_value_info
-        chances = to_input_grid(after, "on_model_grid", "image", len(sides))
+        chances = in_graph(after, after.double("on_model_grid"), decision.cleaning, len(sides))
+        chances = to_input_grid(after, chances, "image", len(sides))
         winners = after.ArgMax(after.single(chances, "probabilities"), axis=1, keepdims=0)
         after.Gather(self.target.values, winners, out="decisions")
         outputs = [batch, self.target.outputs, *sides]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
+from scanfit.device import Device
 from scanfit.files import Outputs
 from scanfit.io.geometry import resize
 from scanfit.io.scan import Scan, Source
@@ -17,6 +20,7 @@ from scanfit.io.writers import mask_path, write_mask
 from scanfit.pipeline.feed import unit
 from scanfit.pipeline.per_input import output_paths
 from scanfit.pipeline.stream import Failures, stream
+from scanfit.tasks.segment.cleaning import changes
 from scanfit.tasks.segment.measurements import (
     MEASUREMENTS,
     measure,
@@ -30,15 +34,39 @@ if TYPE_CHECKING:
     from scanfit.model.model import Model
 
 
+def chances_of(run: Callable[..., Tensor], image: np.ndarray, device: Device, *more: Any) -> Tensor:
+    """What a member, or one of its methods, gives for a prepared image."""
+    with torch.inference_mode(), device.precision():
+        return run(unit(device.tensor(image[None])), *more)[0]
+
+
+def winners_of(chances: Any) -> np.ndarray:
+    """As `argmax`, which is many times slower along the first axis."""
+    best, winners = chances[0], torch.zeros_like(chances[0], dtype=torch.uint8)
+    for channel, chance in enumerate(chances[1:], 1):
+        winners.masked_fill_(chance > best, channel)
+        best = torch.maximum(best, chance)
+    return winners.cpu().numpy()
+
+
+def probabilities(model: Model, image: np.ndarray) -> Tensor:
+    """On the model's grid. Where cleaning changes a voxel, its probability changes channel."""
+    each = (member.weight * chances_of(member, image, model.device) for member in model.members)
+    chances = reduce(Tensor.add_, each)
+    if any(map(str, rules := model.decision.cleaning)):
+        for index, old, new in changes(winners_of(chances), rules):
+            at = tuple(map(model.device.tensor, index))
+            chances[new][at] += chances[old][at]
+            chances[old][at] = 0
+    return chances
+
+
 def mask_of(model: Model, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The user's values at `shape`. Probabilities are enlarged one class at a time."""
-    with torch.inference_mode(), model.device.precision():
-        batch = unit(model.device.tensor(image[None]))
-        total = sum(member.weight * member(batch)[0] for member in model.members)
     values = np.array(
         model.target.values, np.uint8 if max(model.target.values) < 256 else np.uint16
     )
-    chances, mode = torch.as_tensor(total), "bilinear" if len(shape) == 2 else "trilinear"
+    chances, mode = probabilities(model, image), "bilinear" if len(shape) == 2 else "trilinear"
     if (coarser := tuple(map(min, shape, image.shape[1:]))) != image.shape[1:]:
         chances = torch.from_numpy(resize(chances.cpu().numpy(), coarser))
     # The channels that win somewhere. Unlike ==, this leaves some where the chances are NaN.

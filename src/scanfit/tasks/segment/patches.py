@@ -10,11 +10,9 @@ from torch.nn import functional as F
 
 from scanfit.dataset.target import IGNORED_CHANNEL, Target
 from scanfit.pipeline.feed import Feed
-from scanfit.recipe.recipe import Augment
 from scanfit.stats.bootstrap import mean_of_defined, ratio
+from scanfit.tasks.segment.sampling import Sampler
 
-#: Voxels around a patch, so that turning it brings in anatomy rather than black.
-MARGIN = 4
 #: A target is its site's number times this, plus its channel.
 _SITE = IGNORED_CHANNEL + 1
 
@@ -28,25 +26,30 @@ class MaskPatches:
     marginal loss). A case's targets then also carry the number of its site.
     """
 
-    feed: Feed
+    sampler: Sampler
     target: Target
-    shape: tuple[int, ...]
-    settings: Augment
-    mirror: tuple[int, ...]
+
+    @property
+    def feed(self) -> Feed:
+        return self.sampler.feed
 
     def batch(
         self, rows: np.ndarray, rng: np.random.Generator, training: bool
     ) -> tuple[Tensor, Tensor]:
-        images, masks = self.feed.patches(rows, self.shape, rng, MARGIN * training)
-        if training:
-            changes = self.shape, self.settings, self.mirror, rng
-            images, masks = self.feed.augmented(images, masks, *changes)
-        assert masks is not None
+        """Where unlabelled scans have drafts, half of a training batch comes from those."""
+        if mixes := training and bool(self.feed.drafts):
+            half = (len(rows) + 1) // 2
+            rows = np.append(rows[:half], rng.choice(sorted(self.feed.drafts), half))
+        images, masks = self.sampler.patches(rows, rng, training)
+        targets = self._targets(masks.long(), rows)
+        return self.sampler.pasted(images, targets, rng) if mixes else (images, targets)
+
+    def _targets(self, masks: Tensor, rows: np.ndarray) -> Tensor:
         if not self._partial:
-            return images, masks.long()
+            return masks
         sites = [self._sites.index(tuple(self.feed.store.facts[row]["unknown"])) for row in rows]
-        offsets = _SITE * np.reshape(sites, (-1, *[1] * len(self.shape)))
-        return images, masks.long() + self.feed.device.tensor(offsets)
+        offsets = _SITE * np.reshape(sites, (-1, *[1] * (masks.ndim - 1)))
+        return masks + self.feed.device.tensor(offsets)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         logs, targets = outputs.float().flatten(2).log_softmax(dim=1), targets.flatten(1)
