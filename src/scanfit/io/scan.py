@@ -17,6 +17,7 @@ class Source:
     """One file, the slices of a DICOM `series`, `channels` with all their files, or an array.
 
     A row of an array file has both: the file, which identifies it, and its mapped pixels.
+    `spacing` is what a table says of it, in millimetres.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Source:
     series: bool = False
     array: np.ndarray | None = field(default=None, compare=False, repr=False)
     channels: tuple["Source", ...] = ()
+    spacing: tuple[float, ...] | None = field(default=None, compare=False)
 
     @classmethod
     def file(cls, path: Path | str) -> "Source":

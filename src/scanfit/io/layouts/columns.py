@@ -8,6 +8,7 @@ from scanfit.io.layouts.choices import Ambiguous, Choices
 from scanfit.io.layouts.lookup import ENOUGH, Lookup, Naming
 from scanfit.io.layouts.masklike import are_masks
 from scanfit.io.layouts.sheets import IMAGE_TITLES, Sheet, title_key
+from scanfit.io.layouts.spacing import spacing_columns
 from scanfit.io.layouts.words import GROUP, MASK, VIEW, is_sequence, word_set, words
 from scanfit.io.manifest import label_key, split_named
 from scanfit.io.writers import split_suffix
@@ -65,6 +66,7 @@ class Columns:
     masks: dict[int, Naming] = field(default_factory=dict)
     roles: dict[str, int] = field(default_factory=dict)
     findings: list[int] = field(default_factory=list)
+    spacing: list[int] = field(default_factory=list)
     candidates: list[int] = field(default_factory=list)
     offered: list[int] = field(default_factory=list)
     views: bool = False
@@ -74,7 +76,7 @@ class Columns:
 
     @property
     def taken(self) -> set[int]:
-        return {*self.images, *self.masks, *self.roles.values(), *self.findings}
+        return {*self.images, *self.masks, *self.roles.values(), *self.findings, *self.spacing}
 
     @property
     def has_labels(self) -> bool:
@@ -94,6 +96,8 @@ def read_columns(sheet: Sheet, lookup: Lookup, choices: Choices) -> Columns | No
     if naming.several and any(len(naming.find(cell)) > 1 for cell in ids):
         columns.roles.setdefault("patient", image)
     named = _positions(sheet, choices.label) or _positions(sheet, choices.usual_label)
+    if not set(named) & set(spacing := spacing_columns(sheet)):
+        columns.spacing = spacing
     if named and set(named) <= set(columns.masks):
         columns.masks = {index: columns.masks[index] for index in named}
     elif named:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,14 +12,21 @@ from scanfit.errors import ScanfitError
 from scanfit.io.layouts import Data, arrays, find, name_of
 from scanfit.io.layouts.channels import by_number
 from scanfit.io.layouts.choices import Choices
-from scanfit.io.layouts.columns import read_columns
+from scanfit.io.layouts.columns import Columns, read_columns
+from scanfit.io.layouts.entry import Entry
 from scanfit.io.layouts.inventory import TABLES, Inventory, is_image, of_files, take_inventory
 from scanfit.io.layouts.links import link
 from scanfit.io.layouts.lookup import Lookup
+from scanfit.io.layouts.rows import read_rows
 from scanfit.io.layouts.scans import join_channels
 from scanfit.io.layouts.sheets import read_sheet
+from scanfit.io.layouts.spacing import spacing_columns
+from scanfit.io.layouts.tables import Tables, table_files
 from scanfit.io.scan import Source
 from scanfit.progress import warn
+
+#: By the name of an image.
+Spacings = dict[str, tuple[float, ...]]
 
 
 def find_inputs(
@@ -69,9 +77,38 @@ def _paths_in_table(item: Data) -> list[Source]:
         return []
     ((index, naming),) = columns.images.items()
     found = [(cell, naming.find(cell)) for cell in sheet.column(index) if naming.share > 0.5]
+    spacings = _spacings(Tables([], [(sheet, columns)]))
     return [
-        each[0].source if len(each) == 1 else Source.file(sheet.folder / c) for c, each in found
+        _source(each, spacings) if len(each) == 1 else Source.file(sheet.folder / cell)
+        for cell, each in found
     ]
+
+
+def _spacings(tables: Tables) -> Spacings:
+    """What the tables say of their images' spacing. Their other columns don't matter here."""
+    found: Spacings = {}
+    for sheet, columns in tables.each:
+        only = Columns(columns.images, spacing=columns.spacing, views=columns.views)
+        cases = read_rows(sheet, only, strict=False).cases if columns.spacing else {}
+        for entry, case in cases.items():
+            if (own := case.image.spacing) and found.setdefault(entry.source.name, own) != own:
+                raise ScanfitError(f"Two tables give {entry.source.name} different spacings.")
+    return found
+
+
+def _spacings_in_folder(inventory: Inventory, images: list[Entry], choices: Choices) -> Spacings:
+    """A damaged table is no reason not to predict."""
+    sheets = []
+    for file in table_files(inventory):
+        with suppress(ScanfitError):
+            sheets.append(read_sheet(file))
+    sheets = [sheet for sheet in sheets if spacing_columns(sheet) and not sheet.is_output]
+    return _spacings(Tables.naming(images, sheets, choices)) if sheets else {}
+
+
+def _source(channels: list[Entry], spacings: Spacings) -> Source:
+    spacing = next(filter(None, (spacings.get(entry.source.name) for entry in channels)), None)
+    return replace(Source.joined([entry.source for entry in channels]), spacing=spacing)
 
 
 def _is_image_file(item: Data) -> bool:
@@ -88,4 +125,5 @@ def _scans(inventory: Inventory, count: int, choices: Choices, may_be_masks: boo
     scans, _ = join_channels(images, [], inventory, choices, apart=count == 1)
     for finding in inventory.findings():
         warn(str(finding))
-    return [Source.joined([entry.source for entry in scan]) for scan in scans]
+    spacings = _spacings_in_folder(inventory, images, choices)
+    return [_source(scan, spacings) for scan in scans]

@@ -13,6 +13,7 @@ from scanfit.io.layouts.entry import Entry
 from scanfit.io.layouts.inventory import unused
 from scanfit.io.layouts.places import splits_in
 from scanfit.io.layouts.sheets import Sheet
+from scanfit.io.layouts.spacing import spacing_in
 from scanfit.io.layouts.words import CONTAINER, MASK, tokens
 from scanfit.io.manifest import Case, Manifest, label_key, split_named
 from scanfit.io.scan import Source
@@ -51,6 +52,7 @@ def read_rows(sheet: Sheet, columns: Columns, *, strict: bool = True) -> Table:
             if any(cells[len(header) :]):
                 raise _BadRow("More cells than the header has (put quotes around commas)", "")
             for entry, case in _cases(sheet, columns, cells, strict):
+                case.image = replace(case.image, spacing=_spacing(sheet, columns, cells))
                 case.columns = {header[index]: cells[index] for index in others}
                 earlier, first = numbers.setdefault(case.image.name, (number, entry))
                 _add(table.cases.setdefault(first, case), case, earlier)
@@ -111,6 +113,13 @@ def _cases(
     return [(entry, replace(case, image=entry.source)) for own in channels for entry in own]
 
 
+def _spacing(sheet: Sheet, columns: Columns, cells: list[str]) -> tuple[float, ...] | None:
+    try:
+        return spacing_in(sheet, columns.spacing, cells)
+    except ValueError as error:
+        raise _BadRow("The spacing is not one to three numbers above 0", str(error)) from error
+
+
 def _entries(columns: Columns, index: int, cells: list[str], role: str) -> list[Entry]:
     naming, cell = (columns.images | columns.masks)[index], cells[index]
     if not cell:
@@ -163,6 +172,8 @@ def _add(first: Case, again: Case, row: int) -> None:
         raise _BadRow("One image has two different labels", f"{first.image.name}, as row {row}")
     if first.annotations != again.annotations:
         raise _BadRow("One image has two different masks", f"{first.image.name}, as row {row}")
+    if first.image.spacing != again.image.spacing:
+        raise _BadRow("One image has two spacings", f"{first.image.name}, as row {row}")
     if (first.patient, first.split) != (again.patient, again.split):
         raise _BadRow("One image has two patients or splits", f"{first.image.name}, as row {row}")
 

@@ -1,6 +1,7 @@
 """The tables in a folder: which of them name its images, and what they say together."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from scanfit.errors import ScanfitError
 from scanfit.io.layouts.choices import Ambiguous, Choices
@@ -19,11 +20,15 @@ _MOST_TABLES = 30
 _UNUSED = "tables in which no column names the images"
 
 
-def read_sheets(inventory: Inventory) -> list[Sheet]:
+def table_files(inventory: Inventory) -> list[Path]:
     files = inventory.tables
     if len(files) > _MOST_TABLES:
         files = [file for file in files if file.parent == inventory.root][:_MOST_TABLES]
-    sheets = [sheet for sheet in map(read_sheet, files) if not sheet.is_output]
+    return files
+
+
+def read_sheets(inventory: Inventory) -> list[Sheet]:
+    sheets = [sheet for sheet in map(read_sheet, table_files(inventory)) if not sheet.is_output]
     read = {sheet.name for sheet in sheets}
     inventory.unused[_UNUSED] += (name for name in map(str, inventory.tables) if name not in read)
     return sheets
@@ -107,6 +112,9 @@ def _merge(first: Case, other: Case) -> bool:
     labels = {frozenset(map(label_key, c.labels)) for c in (first, other) if c.labels is not None}
     if len(labels) > 1 or len({first.split, other.split} - {""}) > 1:
         return False
+    if len({first.image.spacing, other.image.spacing} - {None}) > 1:
+        return False
+    first.image = replace(first.image, spacing=first.image.spacing or other.image.spacing)
     for name in ("patient", "site", "split"):
         setattr(first, name, getattr(first, name) or getattr(other, name))
     first.columns = other.columns | first.columns
@@ -114,6 +122,6 @@ def _merge(first: Case, other: Case) -> bool:
 
 
 def _disagreeing(tables: list[Table]) -> ScanfitError:
-    doubt = "Several tables give different labels or splits for the same images."
+    doubt = "Several tables give different labels, splits or spacings for the same images."
     found = {f"{len(t.cases)} images, {n}": [t.sheet.name] for n, t in enumerate(tables, 1)}
     return Ambiguous(doubt, found, "As DATA, give")

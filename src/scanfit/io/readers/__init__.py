@@ -11,6 +11,7 @@ import numpy as np
 from scanfit.errors import ScanfitError
 from scanfit.io.geometry import describe_grid, same_grid
 from scanfit.io.scan import Scan, Source, check_size
+from scanfit.io.steps import with_spacing
 
 TIFF = (".tif", ".tiff")
 PICTURES = (".png", ".jpg", ".jpeg", *TIFF, ".bmp", ".gif", ".webp", ".pgm", ".ppm", ".jp2")
@@ -90,6 +91,7 @@ def read_scan(source: Source, *, labels: bool = False) -> Scan:
     except Exception as error:  # the decoders share no base class for a damaged file
         cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
         raise ScanfitError(f"{source.name}: {cause[0]}") from error
+    scan = with_spacing(scan, source.spacing) if source.spacing else scan
     pixels = scan.pixels
     if len(pixels) == 3 and pixels.ndim == 3 and (pixels[1:] == pixels[0]).all():
         pixels = pixels[:1]
