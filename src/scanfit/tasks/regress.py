@@ -15,6 +15,7 @@ from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError, listed
 from scanfit.io.findings import Finding
 from scanfit.io.scan import sides
+from scanfit.stats.agreement import EXPLAINED, TITLES, agreement, bland_altman, dots
 from scanfit.stats.bootstrap import SMOOTH, Support, effective_patients, interval_text, ratio
 from scanfit.stats.summary import Outcomes
 from scanfit.tasks.decision import Decision
@@ -282,21 +283,14 @@ class NumberOutcomes(Outcomes):
         return self.prediction - self.label
 
     def measure(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """The limits of agreement are the bias ± 1.96 sample standard deviations of the errors."""
         shares = weights / weights.sum(axis=1, keepdims=True)
-        errors, count = self.errors, len(self)
-        bias, squared = shares @ errors, shares @ errors**2
-        reach = 1.96 * np.sqrt((squared - bias**2).clip(min=0) * count / (count - 1 or np.nan))
+        squared = shares @ self.errors**2
         centred = self.label - self.label[0]
         deviations = centred - (shares @ centred)[:, None]
         held = (self.low <= self.label) & (self.label <= self.high)
-        return {
-            "mae": shares @ np.abs(errors),
+        return agreement(self.errors, weights) | {
             "rmse": np.sqrt(squared),
             "r2": 1 - ratio(squared, (shares * deviations**2).sum(axis=1)),
-            "bias": bias,
-            "lower_limit": bias - reach,
-            "upper_limit": bias + reach,
             "coverage": ratio(shares @ held, shares @ np.isfinite(self.low)),
             "mae_of_mean": (shares * np.abs(deviations)).sum(axis=1),
         }
@@ -314,9 +308,7 @@ class NumberReporting(Reporting):
         "mae_of_mean": "MAE of always giving the mean",
         "rmse": "RMSE",
         "r2": "R²",
-        "bias": "Bias",
-        "lower_limit": "Lower limit of agreement",
-        "upper_limit": "Upper limit of agreement",
+        **TITLES,
         "coverage": f"Coverage of the {LEVEL}% intervals",
     }
     main, by_site = ("mae", "r2", "bias"), ("mae", "r2", "bias", "coverage")
@@ -349,11 +341,7 @@ class NumberReporting(Reporting):
         ) * (metrics["interval"]["margin"] is None)
 
     def note(self, metrics: Figures, outcomes: NumberOutcomes) -> str:
-        return (
-            "An error is the prediction less the label. MAE is the mean absolute error, RMSE the "
-            "root mean squared error, and the bias the mean error. Bland and Altman's limits of "
-            "agreement lie 1.96 standard deviations to each side of the bias."
-        )
+        return f"{EXPLAINED} RMSE is the root mean squared error."
 
     def methods(self, metrics: Figures, outcomes: Any) -> list[str]:
         if (found := metrics["interval"])["margin"] is None:
@@ -392,20 +380,12 @@ class NumberReporting(Reporting):
         ]
 
 
-def _dots(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
-    axes.plot(x, y, ".", alpha=0.5, markeredgewidth=0, rasterized=len(x) > 2000)
-
-
 def _scatter(axes: Axes, outcomes: NumberOutcomes) -> None:
     both = np.append(outcomes.label, outcomes.prediction)
     axes.plot(*[[both.min(), both.max()]] * 2, **DIAGONAL)
-    _dots(axes, outcomes.label, outcomes.prediction)
+    dots(axes, outcomes.label, outcomes.prediction)
     axes.set(xlabel="Label", ylabel="Prediction")
 
 
 def _bland_altman(axes: Axes, outcomes: NumberOutcomes) -> None:
-    _dots(axes, (outcomes.label + outcomes.prediction) / 2, outcomes.errors)
-    found = outcomes.measure(np.ones((1, len(outcomes))))
-    for name, style in (("bias", "-"), ("lower_limit", "--"), ("upper_limit", "--")):
-        axes.axhline(found[name][0], color="black", linestyle=style, linewidth=0.8)
-    axes.set(xlabel="Mean of label and prediction", ylabel="Prediction less label")
+    bland_altman(axes, outcomes.label, outcomes.prediction)
