@@ -131,8 +131,10 @@ def read_seg(source: Source, image: Scan) -> LabelMap:
         for one in header.SegmentSequence
         if one.SegmentNumber
     }
+    # Segments are numbered from 1, so a mask's own values survive only as their names.
+    are_values = all(re.fullmatch(r"[1-9][0-9]{0,3}", one.name) for one in segments.values())
     for value, segment in segments.items():
-        slices.drawing.add(segment, value=value)
+        slices.drawing.add(segment, value=int(segment.name) if are_values else value)
     slices.drawing.notes += [_FRACTIONAL] * (kind == "FRACTIONAL")
     for number, frame in enumerate(_frames(header)):
         if not frame.any() or not (placed := _placed(header, number, frame.T, slices)):

@@ -18,11 +18,7 @@ def read_itk(file: str) -> Scan:
     if reader.GetNumberOfComponents() > 1:
         voxels = np.moveaxis(voxels, -1, 0)
     voxels = voxels.reshape(-1, *(*size, 1)[2::-1]).transpose(0, 3, 2, 1)
-    direction, spacing, origin = _geometry(reader)
-    affine = np.eye(4)
-    affine[: len(origin), : len(origin)] = direction * spacing
-    affine[: len(origin), 3] = origin
-    return oriented(voxels, LPS_TO_RAS @ affine)
+    return oriented(voxels, _affine(reader))
 
 
 def write_itk(path: Path, mask: np.ndarray, like: str) -> None:
@@ -32,6 +28,19 @@ def write_itk(path: Path, mask: np.ndarray, like: str) -> None:
     image.SetSpacing(spacing)
     image.SetOrigin(origin)
     sitk.WriteImage(image, str(path), useCompression=True)
+
+
+def flat_affine(file: str) -> np.ndarray:
+    """Where ITK, and so 3D Slicer and ITK-SNAP, put a picture that has no place in the patient."""
+    return _affine(_header(file))
+
+
+def _affine(reader: sitk.ImageFileReader) -> np.ndarray:
+    direction, spacing, origin = _geometry(reader)
+    affine = np.eye(4)
+    affine[: len(origin), : len(origin)] = direction * spacing
+    affine[: len(origin), 3] = origin
+    return LPS_TO_RAS @ affine
 
 
 def _header(file: str) -> sitk.ImageFileReader:
