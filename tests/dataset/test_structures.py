@@ -163,6 +163,11 @@ def test_instances_are_one_structure_but_many_organs_are_not():
     sides = rng.integers(2, 8, 16)
     organs = surveyed(*(objects(sides[:count]) for count in range(8, 17)))
     assert len(organs.target().classes) == 16
+    counts = [1, 2, 3, 4] * 3
+    lesions = surveyed(*(objects(rng.integers(2, 8, count)) for count in counts))
+    assert lesions.target().values == (0, 1)
+    for masks in ([(7, 4, 2, 3)[:n] for n in counts], [rng.integers(2, 8, 3) for _ in counts]):
+        assert len(surveyed(*map(objects, masks)).target().classes) > 2
 
 
 def test_a_misspelt_structure_is_named_but_the_other_side_is_not(tmp_path):

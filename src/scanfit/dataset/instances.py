@@ -9,11 +9,13 @@ from scanfit.dataset.target import MAX_CLASSES
 from scanfit.io.annotations.labelmap import bounding_box
 
 #: With fewer values in every mask, they are taken for structures.
-_FEWEST = 8
+_FEWEST = 3
+#: It takes this many values in a mask, or else this many masks, to rule out chance.
+_ENOUGH = 8
 
 
 def compact(mask: np.ndarray, sizes: dict[int, int]) -> bool:
-    """Whether there are many values that each make one blob, unlike the greys of a photograph."""
+    """Whether several values each make one blob, unlike the greys of a photograph."""
     if len(sizes) < _FEWEST:
         return False
     from scipy.ndimage import find_objects
@@ -29,7 +31,9 @@ def are_instances(facts: list[dict[str, Any]], distinct: int) -> bool:
     Unlike the value of a vertebra or a brain region, theirs says nothing about their size.
     """
     facts = [own for own in facts if own["values"]]
-    many = [own["compact"] for own in facts if len(own["values"]) >= _FEWEST]
+    most = max((len(own["values"]) for own in facts), default=0)
+    least = _FEWEST if most < _ENOUGH <= len(facts) else _ENOUGH
+    many = [own["compact"] for own in facts if len(own["values"]) >= least]
     if not many or np.mean(many) < 0.8:
         return False
     counted = np.mean([own["values"][-1] == len(own["values"]) for own in facts]) >= 0.9
