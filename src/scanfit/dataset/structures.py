@@ -1,13 +1,15 @@
 """One set of structures from all files and sites, matched by name, else colour, else value."""
 
 import itertools
-from collections import defaultdict
+import json
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from scanfit.dataset.mask_labels import IGNORED, SPECIAL, Label, MaskLabels, is_special
 from scanfit.dataset.target import Target
+from scanfit.errors import ScanfitError, listed
 from scanfit.io.annotations.labelmap import name_key
 from scanfit.io.findings import Finding
 from scanfit.io.manifest import Case, natural
@@ -35,6 +37,7 @@ def unify(cases: list[Case], facts: list[dict[str, Any]]) -> Structures:
     matching = MaskLabels(cases, list(facts))
     matching.check_colours()
     matching.read()
+    _require_contoured(matching)
     matching.unite_instances()
     matching.unite_marks()
     matching.match_unnamed()
@@ -69,6 +72,29 @@ def unify(cases: list[Case], facts: list[dict[str, Any]]) -> Structures:
     return Structures(
         replace(target, colours=colours), lookups, unknown, numbered, matching.findings
     )
+
+
+def _require_contoured(matching: MaskLabels) -> None:
+    """Clinics contour only what a treatment needs, so an organ that a file omits may be there."""
+    sites = defaultdict(list)
+    for row, case in enumerate(matching.cases):
+        if not case.declared and {a.format for a in case.annotations} & {"rtstruct", "dicom-seg"}:
+            sites[case.site].append(row)
+    for rows in sites.values():
+        names = {row: {name_key(e[1]) for e in matching.facts[row]["legend"]} for row in rows}
+        drawn = Counter(key for r in rows for x in matching.labels[r].values() for key in x.names)
+        usual = {key for key in drawn.keys() - SPECIAL.keys() if 2 * drawn[key] > len(rows)}
+        if lacking := [row for row in rows if usual - names[row]]:
+            keys = sorted({key for row in lacking for key in usual - names[row]})
+            spelt = [matching.name(Label(frozenset([key]))) for key in keys]
+            labels = json.dumps({"labels": {name: n for n, name in enumerate(spelt, 1)}})
+            raise ScanfitError(
+                f"Most cases have {quoted(spelt)}, but the files of {len(lacking)} don't list that "
+                f"name. If the structure is absent there, put a dataset.json with {labels} in the "
+                "data folder. If it was never contoured, give those cases as a data folder of "
+                f"their own. If it has another name, rename it:"
+                f"{listed(map(matching.file, lacking), 10)}"
+            )
 
 
 def _numbers(matching: MaskLabels) -> dict[Label, int]:
