@@ -27,6 +27,7 @@ from scanfit.io.geometry import resize, resize_nearest
 from scanfit.io.manifest import Case, Manifest
 from scanfit.io.readers import read_image, stored_in
 from scanfit.io.scan import Scan, Source
+from scanfit.io.steps import voxel_steps
 from scanfit.store import Item, Store, fingerprint, stamp
 
 #: The shorter side to which 2D images are shrunk, unless the recipe has a size.
@@ -174,6 +175,7 @@ def survey(manifest: Manifest, limit: int, clock: Clock) -> Survey:
         fingerprint(
             limit,
             key(case.image, case.split),
+            case.image.spacing,
             [
                 (key(a.source, case.split), a.format, a.structure, a.content)
                 for a in case.annotations
@@ -218,6 +220,7 @@ def _decode(case: Case, limit: int) -> Item:
         "shape": scan.shape,
         "channels": len(scan.pixels),
         "spacing": scan.spacing,
+        "steps": np.asarray(voxel_steps(scan)).tolist(),
         "bits": "float" if scan.pixels.dtype.kind == "f" else str(bits),
         "low": low,
         "modality": scan.modality,

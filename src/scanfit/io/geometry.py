@@ -151,7 +151,10 @@ def _by_index(mask: Scan, image: Scan) -> np.ndarray | None:
     if len(mask.shape) != len(image.shape):
         return None
     if len(image.shape) == 2:
-        unplaced = mask.grid is not None and not _placed(mask.grid)
+        # ITK puts a radiograph at the origin, with axes that say nothing of the patient.
+        unplaced = mask.grid is not None and (
+            not _placed(mask.grid) or np.array_equal(np.sign(mask.grid.affine), LPS_TO_RAS)
+        )
         return _turned(mask.pixels, "" if unplaced else _directions(mask), _directions(image))
     if not mask.grid and not image.grid:
         return mask.pixels

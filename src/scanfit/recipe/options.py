@@ -94,11 +94,17 @@ class ExplainOptions(TypedDict, total=False):
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], "Where to compute ({}).", "auto"]
 
 
-class PredictOptions(ExplainOptions, total=False):
+class _Precision(ExplainOptions, total=False):
     precision: Annotated[Literal["auto", "fp32"], "auto is bf16 where the hardware has it.", "auto"]
 
 
-class _Output(PredictOptions, total=False):
+class PredictOptions(_Precision, total=False):
+    format: Annotated[
+        Literal["same", "nifti", "slicer", "dicom-seg"], "The masks' files (same as the input's)."
+    ]
+
+
+class _Output(_Precision, total=False):
     report_images: Annotated[bool, "Show patients' images in the report.", True]
 
 
@@ -175,6 +181,7 @@ class SearchOptions(_Labelled, total=False):
 
 
 _ALL = SearchOptions.__annotations__ | PretrainOptions.__annotations__
+_ALL |= PredictOptions.__annotations__
 _ALL |= TrainOptions.__annotations__  # Each item of a search's list gets the check of `train`.
 DEFAULTS = {
     name: value

@@ -47,6 +47,10 @@ class Outcomes:
         """What each figure of `measure` rests on."""
         raise NotImplementedError
 
+    def about(self, name: str) -> dict[str, Any]:
+        """What stands beside a figure and its interval, such as its unit."""
+        return {}
+
 
 def summarise(outcomes: Outcomes, patients: np.ndarray, *, brief: bool = False) -> dict[str, Any]:
     """Each metric with its interval, and the same under `classes`. `brief` is the headline only.
@@ -64,7 +68,7 @@ def summarise(outcomes: Outcomes, patients: np.ndarray, *, brief: bool = False) 
     for name, figure in estimate(measure, patients, 400 if brief else 0, supports).items():
         metric, _, label = name.partition("/")
         place = found.setdefault("classes", {}).setdefault(label, {}) if label else found
-        place[metric] = figure
+        place[metric] = {**figure, **outcomes.about(name)}
     return found
 
 

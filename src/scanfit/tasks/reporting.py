@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 #: A caption, and a function that draws outcomes on matplotlib's axes.
 Chart = tuple[str, Callable[[Any, Any], None]]
+#: A heading, rows of cells with the header first, and a note.
+Table = tuple[str, list[list[str]], str]
 #: The content of metrics.json, or the figures of one set of cases in it.
 Figures = dict[str, Any]
 
@@ -65,6 +67,14 @@ class Reporting:
     def shown(self, figures: Figures) -> dict[str, str]:
         """Those of `names` that say something about these cases."""
         return {metric: name for metric, name in self.names.items() if metric in figures}
+
+    def label(self, metric: str, figures: Figures) -> str:
+        """A metric's name above its value in `figures`."""
+        return self.names[metric]
+
+    def tables(self, figures: Figures) -> Iterable[Table]:
+        """Further results, each in a section of its own."""
+        return ()
 
     def trivial(self, figures: Figures, outcomes: Any) -> str:
         """A plain sentence if the model is no better than one that ignores the image."""

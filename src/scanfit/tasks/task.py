@@ -202,6 +202,10 @@ class Task:
         """The answers, or an error that holds those of the inputs that could be used."""
         raise NotImplementedError
 
+    def writing(self, format: str) -> Task:
+        """The task whose `write` gives files of this format."""
+        raise ScanfitError("--format is for masks, and this model gives none. Leave it out.")
+
     def write(
         self, model: Model, sources: list[Source], out: Path, failures: Failures
     ) -> pd.DataFrame:

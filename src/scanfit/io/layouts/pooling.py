@@ -55,7 +55,7 @@ def _match_channels(parts: list[Manifest], wanted: tuple[str, ...]) -> tuple[str
             )
         for case in part.cases:
             ordered = Source.joined([case.image.channels[own.index(name)] for name in wanted])
-            case.image = replace(ordered, name=case.image.name)
+            case.image = replace(ordered, name=case.image.name, spacing=case.image.spacing)
         part.modalities = part.modalities and wanted
     return wanted if len(wanted) > 1 else parts[0].channels
 

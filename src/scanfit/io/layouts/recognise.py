@@ -150,7 +150,7 @@ def _classes_are_sequences(images: list[Entry]) -> bool:
 def _case(scan: Channels, rows: dict[Entry, Case]) -> Case:
     image = Source.joined([entry.source for entry in scan])
     row = next(filter(None, map(rows.get, scan)), None)
-    return replace(row, image=image) if row else Case(image)
+    return replace(row, image=replace(image, spacing=row.image.spacing)) if row else Case(image)
 
 
 def _why_unused(

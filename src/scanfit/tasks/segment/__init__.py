@@ -9,16 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from scanfit.dataset.audit import Audit, audit, rare_classes
-from scanfit.dataset.mask_labels import IGNORED
-from scanfit.io.annotations import read_annotations
-from scanfit.io.annotations.labelmap import relabelled
 from scanfit.io.geometry import on_grid
-from scanfit.io.readers import read_image
-from scanfit.progress import bar
-from scanfit.stats.segmentation import METRICS, MaskOutcomes, score_mask
+from scanfit.stats.segmentation import MaskOutcomes
 from scanfit.tasks.mirror import safe_for_masks
 from scanfit.tasks.reporting import Example
 from scanfit.tasks.segment.report import MaskReporting
+from scanfit.tasks.segment.scoring import as_table, from_tables, score_masks
 from scanfit.tasks.task import Objective, Task
 
 if TYPE_CHECKING:
@@ -46,6 +42,7 @@ class Segment(Task):
     exported = ("on_model_grid",)
 
     target: Target
+    format: str = "same"
 
     @property
     def report(self) -> MaskReporting:
@@ -97,40 +94,16 @@ class Segment(Task):
         rows: np.ndarray,
         outputs: np.ndarray | None = None,
     ) -> MaskOutcomes:
-        """On each scan's own grid, without ignored pixels and unknown structures."""
-        from scanfit import ranks
-        from scanfit.tasks.segment.masks import mask_of
-
-        own, scores = ranks.own_share(rows.tolist()), []
-        with bar("scoring masks") as show:
-            for row in own:
-                labels, lookup = _full_label_map(study, row), study.survey.structures.lookups[row]
-                truth = relabelled(labels, {old: max(new, 0) for old, new in lookup.items()})
-                found = mask_of(model, store.arrays[row][0], truth.shape)
-                for value in (old for old, new in lookup.items() if new == IGNORED):
-                    found[labels == value] = 0
-                spacing = study.survey.scan(row).spacing or (1.0,) * truth.ndim
-                scores.append(
-                    [
-                        [np.nan] * len(METRICS)
-                        if name in study.survey.structures.unknown[row]
-                        else score_mask(_any_of(truth, values), _any_of(found, values), spacing)
-                        for name, values in model.target.structures.items()
-                    ]
-                )
-                show(len(scores) / len(own))
-        return MaskOutcomes(model.target.classes, np.array(ranks.all_shares(scores)))
+        return score_masks(model, study, store, rows)
 
     def table(self, decision: Decision, outcomes: MaskOutcomes) -> dict[str, Any]:
-        return dict(zip(self._titles, outcomes.scores.reshape(len(outcomes), -1).T, strict=True))
+        return as_table(outcomes)
 
     def outcomes_in(self, tables: list[pd.DataFrame]) -> list[Any]:
-        classes, scores = self.target.classes, (t[self._titles].to_numpy(float) for t in tables)
-        return [MaskOutcomes(classes, s.reshape(len(s), len(classes), -1)) for s in scores]
+        return from_tables(self.target.classes, tables)
 
-    @property
-    def _titles(self) -> list[str]:
-        return [f"{metric}_{name}" for name in self.target.classes for metric in METRICS]
+    def writing(self, format: str) -> Task:
+        return replace(self, format=format)
 
     def predict(self, model: Model, sources: list[Source], failures: Failures) -> list[np.ndarray]:
         from scanfit.tasks.segment.masks import masks_of
@@ -145,9 +118,9 @@ class Segment(Task):
     def write(
         self, model: Model, sources: list[Source], out: Path, failures: Failures
     ) -> pd.DataFrame:
-        from scanfit.tasks.segment.masks import write_masks
+        from scanfit.tasks.segment.outputs import write_masks
 
-        return write_masks(model, sources, out, failures)
+        return write_masks(model, sources, out, failures, self.format)
 
     def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
         from scanfit.tasks.segment.masks import mask_of
@@ -169,16 +142,3 @@ class Segment(Task):
         graph.output[0].CopyFrom(described("probabilities", TensorProto.FLOAT, outputs))
         graph.output.append(described("decisions", TensorProto.INT64, [batch, *sides]))
         graph.node.extend(after.nodes)
-
-
-def _any_of(mask: np.ndarray, values: tuple[int, ...]) -> np.ndarray:
-    """As `np.isin`, without its 8 bytes per voxel."""
-    return np.logical_or.reduce([mask == value for value in values])
-
-
-def _full_label_map(study: Study, row: int) -> np.ndarray:
-    """The cache holds large 2D masks shrunk."""
-    survey, case = study.survey, study.survey.cases[row]
-    if list(survey.label_map(row).shape) == survey.store.facts[row]["shape"]:
-        return survey.label_map(row)
-    return read_annotations(case.annotations, read_image(case.image)).values

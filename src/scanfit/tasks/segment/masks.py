@@ -1,32 +1,20 @@
-"""From scans to masks, and to their files."""
+"""From scans to masks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from scanfit.files import Outputs
 from scanfit.io.geometry import resize
 from scanfit.io.scan import Scan, Source
-from scanfit.io.writers import mask_path, write_mask
 from scanfit.pipeline.feed import unit
-from scanfit.pipeline.per_input import output_paths
 from scanfit.pipeline.stream import Failures, stream
-from scanfit.tasks.segment.measurements import (
-    MEASUREMENTS,
-    measure,
-    measure_file,
-    write_measurements,
-)
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from scanfit.model.model import Model
 
 
@@ -58,33 +46,3 @@ def masks_of(
     """Each input with its mask, in the scan's orientation, and whether it is unusual."""
     for source, scan, image in stream(sources, model.preprocessing, failures, lambda scan: scan):
         yield source, scan, mask_of(model, image, scan.shape), model.novelty.unusual([image])[0]
-
-
-def write_masks(
-    model: Model, sources: list[Source], folder: Path, failures: Failures
-) -> pd.DataFrame:
-    """A mask that was corrected since an earlier call stays, and is measured as it is now."""
-    import pandas as pd
-
-    def path_of(name: Path, source: Source) -> Path:
-        return mask_path(folder, name, source, model.preprocessing.dims)
-
-    rows, sizes, target = [], [], model.target
-    with Outputs(folder, "scanfit predict") as outputs:
-        outputs.require_free([folder / MEASUREMENTS])
-        paths = output_paths(sources, path_of, outputs, failures)
-        for source, scan, mask, unusual in masks_of(model, list(paths), failures):
-            if outputs.is_users(path := paths[source]):
-                if not outputs.wrote(path):
-                    failures.add(source.name, "another program has just made its output file")
-                    continue
-                found = measure_file(path, scan, target)
-            else:
-                write_mask(path, mask, source, scan, model.target.colours)
-                found = measure(mask, scan, target)
-            rows.append({"image": source.name, "mask": str(path), "unusual": unusual})
-            file = path.relative_to(folder).as_posix()
-            sizes += [{"image": source.name} | size | {"mask": file} for size in found]
-        if sizes:
-            write_measurements(outputs, sizes)
-    return pd.DataFrame(rows, columns=["image", "mask", "unusual"])
