@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 
 import pandas as pd
+from masks import mask_table
 
 OURS = "scanfit"
 
@@ -71,10 +72,30 @@ def race_hippocampus(bench):
     sides = [
         Side("MONAI recipe", (*monai, "--epochs", 60, "--lr", 1e-3), [()]),
         Side("MONAI fitted", (*monai, "--lr", 1e-2), _fitted(30, 120)),
-        Side("nnU-Net fitted", ("nnunet_timed.py", table, bench.work / "nnunet"), _fitted(180)),
+        Side("nnU-Net fitted", ("nnunet_timed.py", table, bench.work / "nnunet"), _fitted(1800)),
         _ours(table, 10, 17, 28, 55),
     ]
     _race(bench, "Hippocampus", "Dice", sides)
+
+
+def _race_masks(bench, name, title, *options):
+    table = bench.table(f"{name}.csv", mask_table(bench, name))
+    peer, (*ours, theirs) = ("mask_peers.py", table, *options), bench.times or (30, 120, 600)
+    sides = [
+        Side("smp fitted", (*peer, "--network", "smp"), _fitted(theirs)),
+        Side("MONAI fitted", (*peer, "--network", "monai", "--lr", 5e-3), _fitted(theirs)),
+        _ours(table, *ours),
+    ]
+    _race(bench, title, "Dice", sides)
+
+
+def race_kvasir(bench):
+    """The last of `--times` is the peers'."""
+    _race_masks(bench, "kvasir", "Kvasir-SEG", "--flip")
+
+
+def race_acdc(bench):
+    _race_masks(bench, "acdc", "ACDC")
 
 
 def race_plot(bench):
@@ -106,4 +127,4 @@ def race_plot(bench):
     figure.savefig(bench.work / "race.png", dpi=100)
 
 
-BENCHMARKS = [race_breast, race_knee, race_hippocampus, race_plot]
+BENCHMARKS = [race_breast, race_knee, race_hippocampus, race_kvasir, race_acdc, race_plot]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import commands
 import ladder
+import masks
 import medmnist_sets
 import race
 import rates
@@ -18,7 +19,18 @@ from harness import Bench
 
 BENCHMARKS = {
     function.__name__.replace("_", "-"): function
-    for module in (medmnist_sets, race, ladder, rates, volumes, xrays, scale, commands, speed)
+    for module in (
+        masks,
+        medmnist_sets,
+        race,
+        ladder,
+        rates,
+        volumes,
+        xrays,
+        scale,
+        commands,
+        speed,
+    )
     for function in module.BENCHMARKS
 }
 

@@ -24,8 +24,9 @@ def parser(description):
 
 
 def mixed():
-    """bf16 on a GPU, as the peers' own guides advise."""
-    return torch.autocast("cuda", torch.bfloat16, enabled=DEVICE.type == "cuda")
+    """bf16 wherever the hardware has it."""
+    has_bf16 = DEVICE.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=has_bf16)
 
 
 def resnet18_28(channels, classes):
