@@ -11,6 +11,7 @@ import pandas as pd
 from scanfit.auto.budget import Budget
 from scanfit.auto.fitting import Fit, Fitter
 from scanfit.clock import TooShort
+from scanfit.dataset.splits import UNLABELLED
 from scanfit.dataset.study import Study
 from scanfit.stats.summary import by_level
 
@@ -77,16 +78,16 @@ class Fits:
     def leave_sites_out(self, study: Study) -> dict[str, Any]:
         """For each site left out, the figures on all its cases and on the others' test cases."""
         sites, table = study.dealer.sites, {}
-        used = study.splits.rows("train", "val", "test")
-        for site in np.unique(sites):
-            own = np.intersect1d(np.flatnonzero(sites == site), used)
-            reduced = study.without(own)
+        used, extra = study.splits.rows("train", "val", "test"), study.splits.rows(UNLABELLED)
+        for site in study.sites:
+            own = used[sites[used] == site]
+            reduced = study.without(np.append(own, extra[sites[extra] == site]))
             rows = np.union1d(own, study.splits.rows("test"))
             rows = rows[~reduced.leaking[rows]]
             outcomes = self.fitter.assess(
                 self.next(reduced, f"without {site}", rows).model, study, rows
             )
-            trained_on = "+".join(other for other in np.unique(sites) if other != site)
+            trained_on = "+".join(other for other in study.sites if other != site)
             table[trained_on] = by_level(outcomes, study.groups[rows], sites[rows], brief=False)
         return table
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from scanfit.dataset.leaks import leak_findings
 from scanfit.dataset.splits import EXCLUDED, UNUSED
-from scanfit.dataset.study import Study
+from scanfit.dataset.study import FEW_GROUPS, Study
 from scanfit.dataset.subgroups import binned, subgroups
 from scanfit.io.findings import Finding
+from scanfit.io.layouts.unlabelled import offer
 from scanfit.io.scan import sides
 
 _SPLITS = ("train", "val", "test", EXCLUDED, UNUSED)
@@ -70,7 +71,9 @@ def audit(study: Study, marks: dict[str, np.ndarray], own: list[Finding]) -> Aud
         "no labels",
         _counts(study, marks),
         _facts(study),
-        [*survey.manifest.findings, *survey.findings(), *leak_findings(study), *own],
+        [*survey.manifest.findings, *survey.findings(), *leak_findings(study), *own]
+        + offer(survey.manifest.unanswered)
+        + _few_labels(study),
         patients=len(set(survey.patients.tolist())) if any(survey.patient_ids) else None,
         channels=int(np.quantile(survey.fact("channels"), 0.9, method="lower")),
     )
@@ -112,6 +115,36 @@ def _facts(study: Study) -> dict[str, str]:
     else:
         facts["Splits"] = f"{' and '.join(given)} as given, the rest {made}" if given else made
     return facts
+
+
+def _few_labels(study: Study) -> list[Finding]:
+    """What the figures of a run without a validation split can and can't show."""
+    train, val, test = (len(set(study.groups[study.splits.rows(name)])) for name in _SPLITS[:3])
+    if val or not train or study.target is None:
+        return []
+    unit = "patient" if any(study.survey.patient_ids) else "case"
+
+    def counted(count: int) -> str:
+        return f"{count} {unit}" + "s" * (count > 1)
+
+    text = (
+        f"The model learns from the labels of only {counted(train)}. A validation split of so few "
+        "could decide nothing, so there is none. "
+    )
+    if not test:
+        text += "Nor is there a test split, so no figure shows how good the model is. "
+        text += "Look at its predictions, and label some other scans for `evaluate`."
+    elif test <= FEW_GROUPS:
+        text += (
+            f"The test figures rest on {counted(test)}. They can show that the model fails, but "
+            "not how well it does on others, nor which of two runs is better."
+        )
+    else:
+        text += (
+            "The test figures hold for this model. One that learns from as many other "
+            f"{unit}s may do much better or worse."
+        )
+    return [Finding("few labels", text)]
 
 
 def rare_classes(study: Study, classes: dict[str, np.ndarray], fewest: int) -> list[Finding]:

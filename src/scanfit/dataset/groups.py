@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scanfit.dataset.duplicates import merged
-from scanfit.dataset.patients import Patients
+from scanfit.dataset.patients import Patients, numbered
 from scanfit.dataset.splits import Splitter
 
 
@@ -19,14 +19,6 @@ class Link:
     reason: str
     numbers: np.ndarray
     kept: bool
-
-
-def numbered(keys: dict[int, str], count: int) -> np.ndarray:
-    """A number for each of `count` rows. A row without a key has one of its own."""
-    numbers: dict[object, int] = {}
-    return np.array(
-        [numbers.setdefault(keys.get(row) or row, len(numbers)) for row in range(count)]
-    )
 
 
 def with_links(

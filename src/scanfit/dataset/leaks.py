@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from scanfit.dataset.groups import numbered
+from scanfit.dataset.patients import numbered
 from scanfit.dataset.study import Study
 from scanfit.io.findings import Finding
 

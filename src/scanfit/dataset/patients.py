@@ -4,7 +4,7 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 import numpy as np
@@ -70,6 +70,43 @@ def find_patients(cases: list[Case], headers: list[dict[str, str]]) -> Patients:
     if len(set(studies) - {""}) < sum(map(bool, studies)):  # else they say nothing
         ids = [one or other for one, other in zip(ids, studies, strict=True)]
     return Patients(ids, studies, stated, dummies, Reading(named, True), hints)
+
+
+def possible_patients(
+    cases: list[Case], headers: list[dict[str, str]], settled: list[str]
+) -> list[np.ndarray]:
+    """A numbering for each sign that two cases may be one patient's, wherever their files lie.
+
+    `settled` are the ids of the first cases. Unlike `find_patients`, this takes `case7` in two
+    folders for one person: leaving an unlabelled scan out costs little, and a leak costs much.
+    """
+    rows, nowhere = range(len(cases)), [""] * len(cases)
+    given = [_token(case.patient.rpartition("/")[2] or _public(case)) for case in cases]
+    studies, real = [header["study"] for header in headers], set(settled)
+    signs = []
+    for ids in (given, [header["patient"] for header in headers], studies):
+        plain = _without_dummies(ids, studies, nowhere)
+        signs.append({row: ids[row] if ids[row] in real else plain[row] for row in rows})
+    # A folder may give the id that a header gives elsewhere.
+    signs.append({row: signs[0][row] or signs[1][row] for row in rows})
+    bare = [Case(replace(case.image, name=PurePath(case.image.name).name)) for case in cases]
+    for reading in readings(bare, list(rows)):
+        names = defaultdict(set)
+        for row, key in reading.keys.items():
+            names[key].add(bare[row].image.name)
+        # Two folders that each hold a `7.png` only count their files.
+        signs.append(
+            {r: k for r, k in reading.keys.items() if reading.patients or len(names[k]) > 1}
+        )
+    return [numbered(keys, len(cases)) for keys in signs]
+
+
+def numbered(keys: dict[int, str], count: int) -> np.ndarray:
+    """A number for each of `count` rows. A row without a key has one of its own."""
+    numbers: dict[object, int] = {}
+    return np.array(
+        [numbers.setdefault(keys.get(row) or row, len(numbers)) for row in range(count)]
+    )
 
 
 def record_numbers(ids: list[str]) -> np.ndarray:

@@ -12,12 +12,12 @@ import numpy as np
 
 from scanfit.errors import ScanfitError
 
-EXCLUDED, UNUSED = "excluded", "unused"
+EXCLUDED, UNUSED, UNLABELLED = "excluded", "unused", "unlabelled"
 
 
 @dataclass(frozen=True)
 class Splits:
-    """`names` says train, val, test, `excluded` (contradictory) or `unused` for each case."""
+    """`names` says train, val, test, `excluded` (contradictory), `unused` or `unlabelled`."""
 
     names: np.ndarray
 
@@ -25,7 +25,7 @@ class Splits:
         return np.flatnonzero(np.isin(self.names, names))
 
     def moved(self, rows: np.ndarray, name: str) -> "Splits":
-        names = self.names.astype("U8")
+        names = self.names.astype("U10")
         names[rows] = name
         return Splits(names)
 

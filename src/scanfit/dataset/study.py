@@ -9,12 +9,22 @@ from scanfit.dataset.duplicates import find_copies, indistinguishable, merged, s
 from scanfit.dataset.groups import Link, with_links
 from scanfit.dataset.patients import Patients, find_patients, record_numbers
 from scanfit.dataset.relatives import find_relatives
-from scanfit.dataset.splits import EXCLUDED, UNUSED, Splits, Splitter, make_splits, thinned
+from scanfit.dataset.splits import (
+    EXCLUDED,
+    UNLABELLED,
+    UNUSED,
+    Splits,
+    Splitter,
+    make_splits,
+    thinned,
+)
 from scanfit.dataset.survey import Survey
 from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError
 
 _VAL_FRACTION = {"classes": 0.15, "other": 0.1}
+#: Up to this many patients, or this many for each class, are too few to spare any for validation.
+FEW_GROUPS, _FEW_PER_CLASS = 10, 5
 #: A run keeps this many bytes of sketches, which is 4,096 pictures or 1,365 volumes.
 _SKETCH_BYTES = 2**24
 
@@ -35,7 +45,11 @@ class SeenImages:
 
 @dataclass(frozen=True)
 class Study:
-    """`target` is None for pretraining. `copies` and `dealer.groups` number the cases."""
+    """`target` is None for pretraining. `copies` and `dealer.groups` number the cases.
+
+    Scans of `--unlabelled` are the last rows. One of them may be related to several groups, so
+    `kin` then numbers the rows that are related in any way.
+    """
 
     survey: Survey
     target: Target | None
@@ -50,17 +64,24 @@ class Study:
     links: list[Link]
     sketches: np.ndarray
     truth: np.ndarray
+    kin: np.ndarray | None = None
 
     @cached_property
     def known(self) -> np.ndarray:
         """As `truth`, and false where a finding wasn't recorded for a case."""
         if self.target is None or not self.truth.size:
             return np.ones(self.truth.shape, bool)
-        return self.target.known(self.survey.cases)
+        known = self.target.known(self.survey.labelled.cases)
+        return np.pad(known, [(0, len(self.truth) - len(known)), (0, 0)])
 
     @property
     def groups(self) -> np.ndarray:
         return self.dealer.groups
+
+    @property
+    def sites(self) -> list[str]:
+        """Those of the labelled cases."""
+        return sorted({case.site for case in self.survey.labelled.cases})
 
     @cached_property
     def leaking(self) -> np.ndarray:
@@ -69,7 +90,7 @@ class Study:
         return np.isin(self.groups, self.groups[used])
 
     def memory(self) -> SeenImages:
-        learnt = self.splits.rows("train", "val")
+        learnt = self.splits.rows("train", "val", UNLABELLED)
         seen = np.concatenate([self.inherited.seen, self.signatures[learnt]])
         patients = np.union1d(self.inherited.patients, self.survey.record_numbers[learnt])
         set_aside = self.signatures[self.splits.rows("test")]
@@ -98,7 +119,21 @@ class Study:
         held = np.isin(self.groups[learnt], self.groups[rows])
         splits = self.splits.moved(learnt[held], UNUSED).moved(learnt[~held], "train")
         val = self.dealer.take(learnt[~held], _val_fraction(self.truth), 1, at_least_one=True)
-        return replace(self, splits=splits.moved(val, "val")).require_learnable()
+        study = replace(self, splits=splits.moved(val, "val")).without_small_validation(given=True)
+        if self.kin is not None:
+            extra, held = splits.rows(UNLABELLED), np.append(rows, study.splits.rows("val"))
+            related = extra[np.isin(self.kin[extra], self.kin[held])]
+            study = replace(study, splits=study.splits.moved(related, UNUSED))
+        return study.require_learnable()
+
+    def without_small_validation(self, *, given: bool = False) -> "Study":
+        """With very few labels, all go to training. A `given` split only if that is asked for."""
+        val, learnt = self.splits.rows("val"), self.splits.rows("train", "val")
+        classes = self.truth.shape[1] if self.truth.dtype == bool else 0
+        few = len(np.unique(self.groups[learnt])) <= max(FEW_GROUPS, _FEW_PER_CLASS * classes)
+        if not few or (not given and any(self.survey.cases[row].split == "val" for row in val)):
+            return self
+        return replace(self, splits=self.splits.moved(val, "train"))
 
     def require_learnable(self) -> "Study":
         train = self.splits.rows("train")

@@ -1,5 +1,6 @@
 """The one pass that decodes every image into the cache, and notes what it finds."""
 
+import copy
 import hashlib
 import math
 from collections import defaultdict
@@ -42,16 +43,33 @@ class Survey:
     """Each item holds the pixels, the thumbnail and, if there is one, the label map.
 
     A label map is cached with its file's own values. `model` is the target of a trained model, in
-    whose values the masks are then given.
+    whose values the masks are then given. Where unlabelled scans follow the labelled cases,
+    `before` is the survey without them. Their masks are empty.
     """
 
     manifest: Manifest
     store: Store
     model: Target | None = None
+    before: "Survey | None" = None
 
     @property
     def cases(self) -> list[Case]:
         return self.manifest.cases
+
+    @property
+    def labelled(self) -> "Survey":
+        return self.before or self
+
+    def followed_by(self, scans: "Survey") -> "Survey":
+        store = copy.copy(self.store)
+        for name in ("keys", "arrays", "facts"):
+            setattr(store, name, [*getattr(store, name), *getattr(scans.store, name)])
+        manifest = replace(self.manifest, cases=self.cases + scans.cases)
+        return Survey(manifest, store, self.model, self)
+
+    def only(self, rows: list[int]) -> "Survey":
+        manifest = replace(self.manifest, cases=[self.cases[row] for row in rows])
+        return replace(self, manifest=manifest, store=self.store.only(rows))
 
     def fact(self, name: str) -> list[Any]:
         if name == "values" and self.manifest.has_masks:
@@ -72,10 +90,15 @@ class Survey:
         return relabelled(self.label_map(row), lookup)
 
     def label_map(self, row: int) -> np.ndarray:
-        return self.store.arrays[row][2]
+        pixels, _, *labels = self.store.arrays[row]
+        return labels[0] if labels else np.zeros(pixels.shape[1:], np.uint8)
 
     @cached_property
     def structures(self) -> Structures:
+        if self.before:
+            own, more = self.before.structures, len(self.cases) - len(self.before.cases)
+            unknown = own.unknown + [min(own.unknown, key=len)] * more
+            return replace(own, lookups=own.lookups + [{0: 0}] * more, unknown=unknown)
         found = unify(self.cases, [_NO_MASK | facts for facts in self.store.facts])
         return matched(found, self.model) if self.model else found
 
@@ -85,7 +108,8 @@ class Survey:
 
     @cached_property
     def patient_ids(self) -> list[str]:
-        return patient_ids(self.cases, self.fact("ids"))
+        first, start = (self.before.patient_ids, len(self.before.cases)) if self.before else ([], 0)
+        return first + patient_ids(self.cases, self.fact("ids"))[start:]
 
     @cached_property
     def patients(self) -> np.ndarray:
@@ -119,9 +143,7 @@ class Survey:
         return self
 
     def sound_part(self) -> "Survey":
-        rows = sorted(set(range(len(self.cases))) - set(self.problems()))
-        manifest = replace(self.manifest, cases=[self.cases[row] for row in rows])
-        return replace(self, manifest=manifest, store=self.store.only(rows))
+        return self.only(sorted(set(range(len(self.cases))) - set(self.problems())))
 
     def target(self, positive: tuple[str, ...] = ()) -> Target | None:
         if self.manifest.has_masks:
@@ -183,7 +205,7 @@ def survey(manifest: Manifest, limit: int, clock: Clock) -> Survey:
         )
         for case in manifest.cases
     ]
-    store = Store(keys, lambda row: _decode(manifest.cases[row], limit), "reading", clock)
+    store = Store(keys, lambda row: decode(manifest.cases[row], limit), "reading", clock)
     return Survey(manifest, store)
 
 
@@ -205,7 +227,7 @@ def thumbnail(scan: Scan) -> np.ndarray:
     return ((small - small.min()) / (np.ptp(small) or 1)).astype(np.float16)
 
 
-def _decode(case: Case, limit: int) -> Item:
+def decode(case: Case, limit: int) -> Item:
     try:
         scan = read_image(case.image)
         labels = read_annotations(case.annotations, scan) if case.annotations else None

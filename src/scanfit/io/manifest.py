@@ -50,6 +50,7 @@ class Manifest:
     `classes` is a known set's own order, and `kind` its own task. `finding` is the title of a label
     column of 0 and 1. `modalities` and `channels` have one entry per channel: what dataset.json
     calls it, and the word that tells its files. `no_labels` says why there are none.
+    `unanswered` are the images that were left out only because they have no mask or class.
     """
 
     cases: list[Case]
@@ -62,6 +63,7 @@ class Manifest:
     findings: list[Finding] = field(default_factory=list)
     has_patient_column: bool = False
     no_labels: str = ""
+    unanswered: list[Case] = field(default_factory=list)
 
     def require_labels(self) -> "Manifest":
         if self.no_labels:

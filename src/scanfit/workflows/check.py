@@ -6,8 +6,11 @@ from typing import Any, Literal, Unpack, overload
 from scanfit.clock import Clock
 from scanfit.dataset.audit import Audit
 from scanfit.dataset.survey import DEFAULT_LIMIT, survey
+from scanfit.dataset.unlabelled import with_unlabelled
 from scanfit.io.findings import Finding
 from scanfit.io.layouts import Data, find, gather
+from scanfit.io.layouts.choices import Choices
+from scanfit.io.layouts.unlabelled import find_unlabelled
 from scanfit.recipe.options import CheckOptions, parse_options
 from scanfit.tasks import study_of
 
@@ -32,7 +35,11 @@ def check(
         found = Audit("no usable images", {}, {}, manifest.findings)
     else:
         task, study = study_of(surveyed.sound_part(), checked)
-        found = task.audit(study)
+        found = task.audit(study := study.without_small_validation())
+        if checked.unlabelled:
+            choices = Choices(**checked.layout)
+            scans = find_unlabelled(checked.unlabelled, manifest, study.survey.dims, choices)
+            _, found = with_unlabelled(study, found, scans, DEFAULT_LIMIT)
     no_labels = [Finding("no labels", manifest.no_labels)] if manifest.no_labels else []
     found = replace(found, findings=surveyed.unusable() + no_labels + found.findings)
     return found.as_dict() if json else found

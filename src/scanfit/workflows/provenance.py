@@ -18,6 +18,7 @@ from scanfit.recipe.options import Options, flag
 from scanfit.store import fingerprint
 
 _PLACEHOLDERS = {"init": "EARLIER", "recipe": "RECIPE.toml"}
+_REPEATED = {"images": "GLOB", "masks": "GLOB", "unlabelled": "FOLDER"}
 _MAY_CHANGE = {"resume", "time", "device", "report_images", "module", "changes"}
 
 
@@ -48,9 +49,11 @@ class Call:
         values = vars(request.options) | request.changes
         if self.command == "search":
             values |= {name: _text(self.given.get(name)) for name in ("lr", "batch_size", "epochs")}
-        masks = study.survey.store.keys if study.survey.manifest.has_masks else ()
-        labels = [case.labels for case in study.survey.cases]
-        splits = study.splits.names.tolist()
+        labelled = study.survey.labelled
+        masks = labelled.store.keys if labelled.manifest.has_masks else ()
+        labels = [case.labels for case in labelled.cases]
+        splits = study.splits.names[: len(labels)].tolist()
+        values["unlabelled"] = fingerprint(study.survey.fact("digest")[len(labels) :])
         values["data"] = fingerprint(_data_fingerprint(study), splits, masks, labels)
         values["starting run"] = request.start and request.start.record.checksums
         values["version of scanfit"] = FORMAT
@@ -62,8 +65,8 @@ class Call:
         for name, value in self.given.items():
             if value is None or name == "resume":
                 continue
-            if name in ("images", "masks"):
-                words += [flag(name), "GLOB"] * len(getattr(self.request.options, name))
+            if name in _REPEATED:
+                words += [flag(name), _REPEATED[name]] * len(getattr(self.request.options, name))
             elif not isinstance(value, bool):
                 is_path = name in _PLACEHOLDERS and Path(value).exists()
                 words += [flag(name), _PLACEHOLDERS[name] if is_path else _text(value)]
@@ -73,7 +76,8 @@ class Call:
 
 
 def _data_fingerprint(study: Study) -> str:
-    return fingerprint(study.survey.fact("digest"), study.truth.tobytes(), study.known.tobytes())
+    digests = study.survey.labelled.fact("digest")
+    return fingerprint(digests, *(x[: len(digests)].tobytes() for x in (study.truth, study.known)))
 
 
 def _text(value: Any) -> str:

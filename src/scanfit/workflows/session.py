@@ -22,9 +22,12 @@ from scanfit.clock import Clock
 from scanfit.dataset.audit import Audit
 from scanfit.dataset.study import Study
 from scanfit.dataset.survey import survey
+from scanfit.dataset.unlabelled import affordable, with_unlabelled
 from scanfit.device import Device, out_of_memory_explained, pick_device
 from scanfit.files import read_json, write_json
 from scanfit.io.layouts import Data, find
+from scanfit.io.layouts.choices import Choices
+from scanfit.io.layouts.unlabelled import find_unlabelled
 from scanfit.io.manifest import Manifest
 from scanfit.learners.learner import Setup
 from scanfit.nets.pretrained import weights_file
@@ -39,6 +42,8 @@ from scanfit.workflows.workspace import Workspace
 
 #: Less than this after reading the data is not enough to train anything and report on it.
 _LEAST_SECONDS = 3
+#: The settings that say how many unlabelled scans were read, and how many there were.
+_SAMPLE, _FOUND = "sample of unlabelled scans", "number of unlabelled scans"
 
 
 @dataclass
@@ -53,6 +58,7 @@ class Session:
     study: Study = field(init=False)
     audit: Audit = field(init=False)
     data: Fingerprint = field(init=False)
+    sample: dict[str, int] = field(init=False, default_factory=dict)
 
     @property
     def request(self) -> Request:
@@ -74,11 +80,28 @@ class Session:
             surveyed = survey(manifest, self.request.reading_limit, self.clock).require_sound()
         memory = start.memory() if start else None
         self.task, self.study = study_of(surveyed, options, memory, labelled)
+        if self.call.command == "train":  # a search can't do without a validation split
+            self.study = self.study.without_small_validation()
         self.audit = self.task.audit(self.study.require_learnable())
+        if options.unlabelled:
+            self._read_unlabelled()
         say(self.audit.summary())
         for finding in self.audit.findings:
             warn(str(finding))
         self.clock.require(_LEAST_SECONDS, "to read the data and train on it")
+
+    def _read_unlabelled(self) -> None:
+        """A resumed run takes as many as it started with, whatever the clock says now."""
+        options, surveyed, limit = self.options, self.study.survey, self.request.reading_limit
+        choices = Choices(**options.layout)
+        found = find_unlabelled(options.unlabelled, surveyed.manifest, surveyed.dims, choices)
+        before = self.workspace.work / "settings.json"
+        stored = read_json(before) if options.resume and before.exists() else {}
+        count = stored.get(_SAMPLE) or affordable(found, limit, self.clock, options.seed)
+        count = round(ranks.agreed(count))
+        self.sample = {_SAMPLE: min(count, len(found.cases)), _FOUND: len(found.cases)}
+        with ranks.first_on_each_machine():
+            self.study, self.audit = with_unlabelled(self.study, self.audit, found, limit, count)
 
     def prepare(self, *, fits: float = 1, alone: bool = False) -> Fitter:
         """Plans, and fills the cache. A resumed run keeps the plan that it started with."""
@@ -117,7 +140,7 @@ class Session:
     def _stored_plan(self) -> Plan | None:
         file, stored = self.workspace.work / "plan.json", None
         if ranks.rank() == 0:
-            self.workspace.require_same(self.call.settings(self.study))
+            self.workspace.require_same(self.call.settings(self.study) | self.sample)
             stored = read_json(file) if file.exists() else None
         if not (stored := ranks.gathered(stored)[0]):
             return None

@@ -48,7 +48,7 @@ def find(data: list[Data], **options: Any) -> Manifest:
             raise ScanfitError(f"{name_of(item)} holds no images that scanfit reads.{causes}")
         if part.cases[0].labels is None and not part.has_masks:
             part.no_labels = part.no_labels or f"{name_of(item)} has images but no labels."
-        for case in part.cases:
+        for case in part.cases + part.unanswered:
             case.site = case.site or site
     manifest = pooled(parts, choices)
     if choices.patient and not any(part.has_patient_column for part in parts):
@@ -122,15 +122,20 @@ def _site_names(data: Iterable[Data]) -> list[str]:
     return [f"site {number + 1}" for number in range(len(paths))]
 
 
+def patient_in(name: str, pattern: str | None) -> str | None:
+    """The first group of the pattern, in the file's name or else in its path."""
+    path = Path(name)
+    match = pattern and (re.search(pattern, path.name) or re.search(pattern, path.as_posix()))
+    return (match.group(min(1, match.re.groups)) or "") if match else None
+
+
 def _match_patients(cases: list[Case], pattern: str) -> None:
-    """The first group of the pattern, in the file's name or else in its path, is the patient."""
-    expression, unmatched = re.compile(pattern), []
+    unmatched = []
     for case in cases:
-        path = Path(case.image.name)
-        if match := expression.search(path.name) or expression.search(path.as_posix()):
-            case.patient = match.group(min(1, expression.groups)) or ""
-        else:
+        if (patient := patient_in(case.image.name, pattern)) is None:
             unmatched.append(case.image.name)
+        else:
+            case.patient = patient
     if unmatched:
         raise ScanfitError(
             f"--patient-pattern {pattern} matches no part of these names. Change it so that its "

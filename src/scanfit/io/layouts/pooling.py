@@ -15,6 +15,8 @@ from scanfit.io.scan import Source
 
 def pooled(parts: list[Manifest], choices: Choices) -> Manifest:
     no_labels = next((part.no_labels for part in parts if part.no_labels), "")
+    if no_labels and not all(part.no_labels for part in parts):
+        no_labels += " To learn from it without labels, give it with --unlabelled."
     if choices.labelled and not no_labels and len({part.has_masks for part in parts}) > 1:
         raise ScanfitError("Some DATA have masks and others have classes. Give one kind.")
     channels = _match_channels(parts, choices.channels)
@@ -26,6 +28,7 @@ def pooled(parts: list[Manifest], choices: Choices) -> Manifest:
         medmnist=first.medmnist if len(parts) == 1 else "",
         findings=[finding for part in parts for finding in part.findings],
         no_labels=no_labels,
+        unanswered=[case for part in parts for case in part.unanswered],
         channels=channels,
     )
     if no_labels:

@@ -9,7 +9,7 @@ from scanfit.io.layouts.choices import Choices
 from scanfit.io.layouts.documents import Descriptions, describe, read_documents
 from scanfit.io.layouts.entry import Entry
 from scanfit.io.layouts.folders import add_folders, read_folders
-from scanfit.io.layouts.inventory import Inventory, take_inventory
+from scanfit.io.layouts.inventory import Inventory, take_inventory, unused
 from scanfit.io.layouts.known import from_known
 from scanfit.io.layouts.links import link
 from scanfit.io.layouts.masks import add_masks
@@ -18,7 +18,7 @@ from scanfit.io.layouts.scans import join_channels, require_one_kind
 from scanfit.io.layouts.sheets import Sheet
 from scanfit.io.layouts.tables import Tables, may_name_masks, read_sheets
 from scanfit.io.layouts.task import Answers, Offer
-from scanfit.io.layouts.words import words
+from scanfit.io.layouts.words import UNLABELLED, words
 from scanfit.io.manifest import Case, Manifest
 from scanfit.io.scan import Source
 
@@ -65,9 +65,15 @@ def _paired_by_table(
     tables.name_unused(sheets, inventory)
     manifest, entries = from_tables(tables, replace(choices, labelled=True))
     sources = (s for c in manifest.cases for s in (c.image, *(a.source for a in c.annotations)))
+    marks = {a.source for case in manifest.cases for a in case.annotations}
     named = {Path(file) for source in sources for file in source.files}
-    rest = (entry for entry in tables.images if Path(entry.source.files[0]) not in named)
+    named |= {Path(file) for case in manifest.unanswered for file in case.image.files}
+    rest = [entry for entry in tables.images if Path(entry.source.files[0]) not in named]
     inventory.leave_out(_UNLISTED, rest)
+    beside = {entry.folders for entry in entries}.difference(
+        entry.folders for entry in tables.images if entry.source in marks
+    )
+    manifest.unanswered += (Case(entry.source) for entry in rest if entry.folders in beside)
     describe(manifest, entries, descriptions)
     return manifest
 
@@ -78,6 +84,9 @@ def from_tables(tables: Tables, choices: Choices) -> tuple[Manifest, list[Entry]
         tables.without_labels()
     cases, manifest = tables.read()
     if any(case.annotations for case in cases.values()):
+        manifest.unanswered = [case for case in cases.values() if not case.annotations]
+        if names := [case.image.name for case in manifest.unanswered]:
+            manifest.findings.append(unused(_UNANSWERED["masks"], names))
         cases = {entry: replace(c, labels=None) for entry, c in cases.items() if c.annotations}
         manifest.classes, manifest.kind = (), ""
     manifest.cases, entries = list(cases.values()), list(cases)
@@ -126,6 +135,8 @@ def _by_evidence(
         unlisted = listed_only and not any(entry in rows for entry in scan)
         if cause := _UNLISTED if unlisted else _why_unused(case, scan, place, answers, choices):
             inventory.leave_out(cause, scan)
+            if cause in _UNANSWERED.values() or words(*place.rest) & UNLABELLED:
+                manifest.unanswered.append(case)
         else:
             used.append((scan, case))
     if choices.labelled and answers and not (choices.images or choices.modality):

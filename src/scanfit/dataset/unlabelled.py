@@ -1,0 +1,168 @@
+"""Scans without labels, as further rows of a study whose splits are already made."""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from scanfit.clock import Clock
+from scanfit.dataset.audit import Audit
+from scanfit.dataset.duplicates import find_copies, first_equal, merged, signatures
+from scanfit.dataset.kinds import other_kinds
+from scanfit.dataset.patients import possible_patients
+from scanfit.dataset.relatives import find_relatives
+from scanfit.dataset.splits import UNLABELLED, Splits
+from scanfit.dataset.study import Study
+from scanfit.dataset.survey import Survey, decode, survey
+from scanfit.io.findings import Finding
+from scanfit.io.layouts.inventory import unused
+from scanfit.io.layouts.unlabelled import offer
+from scanfit.io.manifest import Manifest
+from scanfit.parallel import workers
+
+#: The share of the time that is left which unlabelled scans may take before training starts.
+_SHARE = 0.2
+#: Comparing and preparing a scan takes this many times its decoding, and these seconds more.
+_DECODINGS, _SECONDS = 2.0, 0.004
+_MOST_TIMED, _FEWEST = 16, 8
+
+
+def affordable(found: Manifest, limit: int, clock: Clock, seed: int) -> int:
+    """How many of the scans there is time for. The first one timed also pays for imports."""
+    seconds, costs = _SHARE * (clock.limit - clock.elapsed), list[float]()
+    if seconds == math.inf or len(found.cases) <= _FEWEST:
+        return len(found.cases)
+    for row in _order(found, seed)[:_MOST_TIMED]:
+        if len(costs) < 2 or sum(costs) < seconds / 20:
+            started = time.perf_counter()
+            decode(found.cases[row], limit)
+            costs.append(time.perf_counter() - started)
+    each = float(np.mean(costs[1:])) * _DECODINGS / workers() + _SECONDS
+    return int(np.clip(seconds / each, _FEWEST, len(found.cases)))
+
+
+def with_unlabelled(
+    study: Study, audit: Audit, found: Manifest, limit: int, count: int | None = None
+) -> tuple[Study, Audit]:
+    """Adds the usable ones among `count` of the scans that were `found`, and says why not all."""
+    rows = np.sort(_order(found, study.dealer.seed)[:count])
+    findings, left_out = list(found.findings), {}
+    if skipped := len(found.cases) - len(rows):
+        text = (
+            f"The time allows for {len(rows):,} of the {len(found.cases):,} unlabelled scans, "
+            "drawn with the seed. Raise --time to use more."
+        )
+        findings.append(Finding("unlabelled sample", text))
+    if len(rows):
+        scans = survey(Manifest([found.cases[row] for row in rows]), limit, Clock())
+        study, left_out = _sorted_out(study, scans)
+    for cause, files in left_out.items():
+        text = f"{len(files):,} of the unlabelled scans are left out: {cause}."
+        findings.append(Finding("unlabelled left out", text, tuple(files)))
+    used = len(study.splits.rows(UNLABELLED))
+    if not found.cases:
+        text = "Every scan in --unlabelled is a labelled case, so it adds nothing."
+        findings.append(Finding("unlabelled left out", text))
+    fact = f"{used:,} used, {len(rows) - used:,} left out" + f", {skipped:,} not read" * (
+        skipped > 0
+    )
+    findings = _not_about(audit.findings + findings, study.survey.manifest, found)
+    return study, replace(audit, facts=audit.facts | {"Unlabelled scans": fact}, findings=findings)
+
+
+def _order(found: Manifest, seed: int) -> np.ndarray:
+    return np.random.default_rng([seed, 4]).permutation(len(found.cases))
+
+
+def _not_about(findings: list[Finding], data: Manifest, found: Manifest) -> list[Finding]:
+    """Images of DATA that are now taken are no longer offered, or called unused."""
+    taken = set(map(id, found.unanswered))
+    names = {s.name for case in found.unanswered for s in (case.image, *case.image.channels)}
+    kept = []
+    for finding in dict.fromkeys(findings):
+        if finding.kind == "unlabelled":
+            kept += offer([case for case in data.unanswered if id(case) not in taken])
+        elif finding.kind != "unused" or names.isdisjoint(finding.files):
+            kept.append(finding)
+        elif files := [file for file in finding.files if file not in names]:
+            kept.append(unused(finding.text.partition(": ")[2].removesuffix("."), files))
+    return kept
+
+
+def _sorted_out(study: Study, scans: Survey) -> tuple[Study, dict[str, list[str]]]:
+    """The study with the usable scans, and the names of the others by cause."""
+    left_out: dict[str, list[str]] = {}
+
+    def without(causes: dict[int, str]) -> Survey:
+        for row, cause in causes.items():
+            name = scans.store.facts[row].get("problem") or scans.cases[row].image.name
+            left_out.setdefault(cause, []).append(name)
+        return scans.only([row for row in range(len(scans.cases)) if row not in causes])
+
+    unread = [row for row, problem in enumerate(scans.fact("problem")) if problem]
+    scans = without(dict.fromkeys(unread, "they can't be read"))
+    scans = without(other_kinds(study.survey, scans))
+    if not scans.cases:
+        return study, left_out
+    count, both = len(study.groups), study.survey.followed_by(scans)
+    own = np.concatenate([study.signatures, signatures(scans.thumbnails)])
+    same = merged(first_equal(own), np.array(both.fact("digest")))
+    sketches, relatives = find_relatives(scans, study.sketches)
+    copies = merged(find_copies(own), same)
+    kin = merged(
+        np.append(study.groups, study.groups.max() + 1 + np.arange(len(scans.cases))),
+        copies,
+        np.roll(relatives, count),
+        *possible_patients(both.cases, both.fact("ids"), study.patients.ids),
+    )
+    is_first = np.isin(np.arange(len(same)), np.unique(same, return_index=True)[1])
+    causes = dict.fromkeys(
+        np.flatnonzero(~is_first[count:]).tolist(), "they repeat a scan that is already taken"
+    )
+    for split, word in (("val", "validation"), ("test", "test")):
+        related = np.flatnonzero(np.isin(kin[count:], kin[study.splits.rows(split)])).tolist()
+        cause = f"they show a patient of the {word} split, or copy or resemble one of its images"
+        causes |= dict.fromkeys(related, cause)
+    rows = np.setdiff1d(np.arange(len(scans.cases)), list(causes))
+    if (scans := without(causes)).cases:
+        kept = np.append(np.arange(count), count + rows)
+        study = _extended(study, scans, kin[kept], copies[kept], own[kept], sketches[rows])
+    return study, left_out
+
+
+def _extended(
+    study: Study,
+    scans: Survey,
+    kin: np.ndarray,
+    copies: np.ndarray,
+    signed: np.ndarray,
+    sketches: np.ndarray,
+) -> Study:
+    """A new row joins the group of a labelled relative, one for training where there is one."""
+    dealer, count, train = study.dealer, len(study.groups), study.splits.rows("train")
+
+    def padded(values: np.ndarray) -> np.ndarray:
+        return np.concatenate([values, np.zeros((len(sketches), *values.shape[1:]), values.dtype)])
+
+    groups = dealer.groups.max() + 1 + np.arange(kin.max() + 1)
+    groups[kin[train]] = dealer.groups[train]
+    dealer = replace(
+        dealer,
+        groups=np.append(dealer.groups, groups[kin[count:]]),
+        strata=padded(dealer.strata),
+        sites=np.append(dealer.sites, [case.site for case in scans.cases]),
+        given_folds=None if dealer.given_folds is None else padded(dealer.given_folds),
+    )
+    return replace(
+        study,
+        survey=study.survey.followed_by(scans),
+        dealer=dealer,
+        splits=Splits(np.append(study.splits.names, [UNLABELLED] * len(sketches))),
+        copies=copies,
+        signatures=signed,
+        seen_before=padded(study.seen_before),
+        sketches=np.concatenate([study.sketches, sketches]),
+        truth=padded(study.truth),
+        kin=kin,
+    )
