@@ -158,6 +158,36 @@ def test_numbers_that_start_anew_in_unlike_folders_never_join_two_cases(tmp_path
         find([tmp_path])
 
 
+@pytest.mark.parametrize(("images", "masks"), [((0, 8), (1, 9)), ((1, 12), (0, 4))])
+def test_masks_that_are_numbered_one_off_stop(tmp_path, images, masks):
+    lay_out(tmp_path, "images/scan_{n}.png", numbers=range(*images))
+    lay_out(tmp_path, "", "masks/{n:03}.png", numbers=range(*masks))
+    with pytest.raises(ScanfitError, match=r"numbered 1 (higher|lower) than their images"):
+        find([tmp_path])
+
+
+def test_masks_with_other_names_on_other_images_are_not_merged_unasked(tmp_path):
+    lay_out(tmp_path, "images/{n}.png", "masks/liver/{n}.png", numbers=range(6))
+    lay_out(tmp_path, "images/{n}.png", "masks/tumour/{n}.png", numbers=range(6, 12))
+    with pytest.raises(Ambiguous, match="named liver, tumour") as error:
+        find([tmp_path])
+    several, one = (words[1::2] for words in error.value.readings.values())
+    assert scanfit.check(tmp_path, masks=several).classes == ("liver", "tumour")
+    merged = scanfit.check(tmp_path, masks=one)
+    assert (len(merged.classes), merged.cases) == (1, 12)
+
+
+@pytest.mark.parametrize("people", ["Müller Schmidt Okonkwo", "anna_b carl_d", "ROE^RAY POE^PAM"])
+def test_a_few_folders_of_people_are_no_classes(tmp_path, people):
+    for person in people.split():
+        lay_out(tmp_path / "flat", person + "/{n}.png")
+        lay_out(tmp_path / "sorted", person + "/{kind}/{n}.png")
+    assert "may be patients" in find([tmp_path / "flat"]).no_labels
+    cases = find([tmp_path / "sorted"]).cases
+    assert {case.labels for case in cases} == {("normal",), ("tumour",)}
+    assert len({case.patient for case in cases}) == len(people.split())
+
+
 def test_class_folders_beside_a_test_folder_are_learnt_from(tmp_path):
     lay_out(tmp_path, "{kind}/{n}.png test/{kind}/{n}.png")
     assert [case.split for case in find([tmp_path]).cases].count("") == COUNT

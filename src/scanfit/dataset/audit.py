@@ -67,13 +67,12 @@ class Audit:
 def audit(study: Study, marks: dict[str, np.ndarray], own: list[Finding]) -> Audit:
     """`marks` says which cases each further row of the counts has. `own` are a task's findings."""
     survey = study.survey
+    findings = [*survey.manifest.findings, *survey.findings(), *leak_findings(study), *own]
     return Audit(
         "no labels",
         _counts(study, marks),
         _facts(study),
-        [*survey.manifest.findings, *survey.findings(), *leak_findings(study), *own]
-        + offer(survey.manifest.unanswered)
-        + _few_labels(study),
+        findings + offer(survey.manifest.unanswered) + _few_labels(study),
         patients=len(set(survey.patients.tolist())) if any(survey.patient_ids) else None,
         channels=int(np.quantile(survey.fact("channels"), 0.9, method="lower")),
     )

@@ -17,8 +17,8 @@ _MOST_LABELLED, _MOST_CLUSTERED = 200, 1000
 #: With these weights, each part of a description varies about equally within one kind of scan.
 _TONES, _TEXTURE, _COLOUR = 1.3, 0.6, 4.0
 #: Clusters are apart at this distance, or at this many times that between labelled scans.
-#: Stains and lights vary, so colour pictures need more.
-_APART, _APART_IN_COLOUR, _TIMES_USUAL = 1.2, 1.4, 1.25
+#: Grey pictures need less, as they have no stains or lights that vary, and only one plane.
+_APART, _APART_IF_GREY, _TIMES_USUAL = 1.4, 1.2, 1.25
 #: A variant of the same kind has neighbours within this share of that distance. A few odd scans
 #: do little harm, so they may be as far as the whole of it.
 _NEAR, _FEW = 0.8, 3
@@ -41,7 +41,7 @@ def other_kinds(labelled: Survey, scans: Survey) -> dict[int, str]:
             np.array([describe(each.scan(row).pixels) for row in chosen])
             for each, chosen in ((labelled, known), (scans, rows))
         )
-        strange = np.array(rows)[strangers(own, labelled.patients[known], others)]
+        strange = np.array(rows)[strangers(own, labelled.patients[known], others, labelled.dims)]
         found |= dict.fromkeys(strange.tolist(), "they look like another kind of scan")
     return found
 
@@ -104,8 +104,10 @@ def describe(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([*parts, _COLOUR * tints.mean(axis=1), [np.abs(tints).mean()]])
 
 
-def strangers(labelled: np.ndarray, patients: np.ndarray, scans: np.ndarray) -> np.ndarray:
-    """Which of `scans` are of another kind. Of very many, most go with their nearest in a sample."""
+def strangers(
+    labelled: np.ndarray, patients: np.ndarray, scans: np.ndarray, dims: int
+) -> np.ndarray:
+    """Which `scans` are of another kind. Of very many, most go with their nearest in a sample."""
     from scipy.cluster.hierarchy import fcluster, linkage
     from scipy.spatial.distance import cdist, squareform
 
@@ -116,7 +118,9 @@ def strangers(labelled: np.ndarray, patients: np.ndarray, scans: np.ndarray) -> 
     usual = distances[:count, :count][patients[:, None] != patients]
     if len(set(patients.tolist())) < 3:
         usual = np.append(usual, np.quantile(distances[:count, count:], 0.3))
-    apart = max(_APART if is_grey else _APART_IN_COLOUR, _TIMES_USUAL * np.median(usual))
+    apart = max(
+        _APART_IF_GREY if is_grey and dims == 2 else _APART, _TIMES_USUAL * np.median(usual)
+    )
     clusters = fcluster(linkage(squareform(distances), "average"), apart, "distance")
     alike = np.isin(clusters, clusters[:count])
     gaps = distances[:, alike].min(axis=1)

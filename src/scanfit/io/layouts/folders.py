@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from scanfit.io.layouts.entry import Entry
+from scanfit.io.layouts.people import is_person
 from scanfit.io.layouts.places import Place, places_of
 from scanfit.io.layouts.words import GRADE, GROUP, HEALTHY, PATIENT, SITE, is_view, tokens, words
 from scanfit.io.manifest import Case, split_named
@@ -207,6 +208,9 @@ def _are_patients(
         count >= _FEWEST_PATIENTS and (size == 1 or like_ids or parted)
     ):
         return "sure" if size > 1 or count > _MOST_GRADES or long else ""
+    people = sum(map(is_person, names))
+    if people >= max(2, len(names) / 3) or _hold_one_study_each(folders.values()):
+        return "maybe"
     if labelled:
         maybe = count > _MOST_GRADES and (len(names) >= _MANY_CLASSES or serial)
     else:
@@ -223,6 +227,16 @@ def _hold_one_id_each(folders: list[_Rows]) -> bool:
     ids = [{entry.header.patient if entry.header else "" for entry, _ in each} for each in folders]
     enough = max(_MOST_GRADES, len(folders) / 2)
     return _most(len(each) == 1 for each in ids) and len(set().union(*ids)) >= enough
+
+
+def _hold_one_study_each(folders: Iterable[_Rows]) -> bool:
+    """Each of another patient. A dummy id for a class would come with many studies."""
+    found = [
+        {(entry.header.patient, entry.header.study) if entry.header else ("", "") for entry, _ in f}
+        for f in folders
+    ]
+    patients = {patient for each in found for patient, study in each if patient and study}
+    return len(patients) == len(found) == sum(map(len, found))
 
 
 def _name_patients(rows: _Rows, depth: int) -> None:

@@ -10,7 +10,7 @@ from scanfit.io.layouts.entry import Entry
 from scanfit.io.layouts.globs import Matches, matching
 from scanfit.io.layouts.inventory import Inventory, sliced
 from scanfit.io.layouts.masklike import mask_evidence
-from scanfit.io.layouts.pairing import pair
+from scanfit.io.layouts.pairing import pair, shift_between
 
 #: Where this share of the files looks like masks, they are no odd pictures among the images.
 _MASKS_FOR_SURE = 0.4
@@ -59,6 +59,7 @@ def link(inventory: Inventory, polygons: dict[Entry, Entry | None], choices: Cho
         paired = _paired({e: e.parts for e in images}, {mask: mask.parts for mask in loose})
     if choices.labelled and not choices.wants_labels:
         _require_untangled(inventory, paired)
+        _require_unshifted(inventory, images, loose, paired)
     found: dict[Entry, list[Entry]] = defaultdict(list)
     groups = {}
     for members, own in [*(([image], [mask]) for mask, image in named.items()), *paired]:
@@ -116,6 +117,24 @@ def _require_untangled(inventory: Inventory, paired: list[_Pair]) -> None:
     single = sum(len(images) == len(masks) == 1 for images, masks in paired)
     if tangled and single > 2:  # so it is not every case that has several channels and structures
         raise _unpaired(inventory, [mask for _, masks in tangled for mask in masks])
+
+
+def _require_unshifted(
+    inventory: Inventory, images: list[Entry], masks: list[Entry], paired: list[_Pair]
+) -> None:
+    """Images counted from 0 and masks counted from 1 would each get their neighbour's mask."""
+    used = {entry for both in paired for side in both for entry in side}
+    alone = [mask for mask in masks if mask not in used]
+    if not (paired and alone) or used.issuperset(images):
+        return
+    if shift := shift_between(*([e.parts for e in side] for side in (images, masks, alone))):
+        raise ScanfitError(
+            f"The masks in {inventory.root} seem to be numbered {abs(shift)} "
+            f"{'higher' if shift > 0 else 'lower'} than their images, so each image would get "
+            "another's mask. Rename them, or pair them in a table with `image` and `mask` columns. "
+            "If equal numbers do belong together, remove the masks that have no image:"
+            f"{listed((mask.source.name for mask in alone), 4)}"
+        )
 
 
 def _require_linked(inventory: Inventory, alone: list[Entry], linked: int, images: int) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from scanfit.errors import ScanfitError
+from scanfit.errors import ScanfitError, some
 from scanfit.io.annotations import read_annotations
 from scanfit.io.annotations.labelmap import Annotation
 from scanfit.io.layouts.channels import Channels
@@ -15,7 +15,8 @@ from scanfit.io.layouts.entry import Entry
 from scanfit.io.layouts.globs import readings
 from scanfit.io.layouts.links import Links
 from scanfit.io.layouts.naming import plain, structure_names
-from scanfit.io.layouts.words import RATER, words
+from scanfit.io.layouts.places import splits_in
+from scanfit.io.layouts.words import GROUP, PART, RATER, SITE, words
 from scanfit.io.manifest import Case
 from scanfit.io.readers import read_image
 
@@ -45,6 +46,10 @@ def _annotations(
     side_by_side = any(len({names[mask] for mask in masks}) > 1 for _, masks in scans)
     whole_names = all(name == mask.stem for mask, name in names.items())
     are_structures = side_by_side or (whole_names and len(set(names.values())) > 1)
+    if not are_structures and len(kinds := _named_apart(names)) > 1 and choices.labelled:
+        if not choices.masks:
+            raise _ask_for_structures(kinds, links)
+        are_structures = len(choices.masks) > 1
 
     def annotation(mask: Entry) -> Annotation:
         own = mask.annotation or Annotation(mask.source)
@@ -53,6 +58,31 @@ def _annotations(
         return replace(own, structure=plain(names[mask]) or names[mask] or "mask")
 
     return [tuple(map(annotation, masks)) for _, masks in scans]
+
+
+def _named_apart(names: dict[Entry, str]) -> dict[str, list[Entry]]:
+    """The masks by the words that may name their structure. A name for each case is none."""
+    kinds = defaultdict(list)
+    for mask, name in names.items():
+        own = words(plain(name))
+        says_where = own & (RATER | PART | SITE | GROUP) or splits_in(name)
+        if not (says_where or mask.annotation or mask.stem.lower().endswith(".seg")):
+            kinds[plain(name) if own else ""].append(mask)
+    kinds.pop("", None)
+    return kinds if 2 * len(kinds) <= sum(map(len, kinds.values())) else {}
+
+
+def _ask_for_structures(kinds: dict[str, list[Entry]], links: Links) -> Ambiguous:
+    each = list(readings("--masks", kinds, links.every).values())
+    (together,) = readings("--masks", {"": links.linked}, links.every).values()
+    return Ambiguous(
+        f"The masks are named {some(list(kinds), 4)}, but no image has more than one of these. "
+        "They may be several structures, each absent where it has no mask, or a single one.",
+        {
+            "several structures": list(itertools.chain(*each)) if all(each) else [],
+            "one structure": together,
+        },
+    )
 
 
 def _require_one_opinion(

@@ -53,6 +53,26 @@ def pair(images: Sequence[Parts], masks: Sequence[Parts]) -> list[Group]:
     return best
 
 
+def shift_between(images: Sequence[Parts], masks: Sequence[Parts], alone: Sequence[Parts]) -> int:
+    """How far the masks' numbers seem to lie from their images', or 0.
+
+    That is so if a mask that is `alone` lies beyond the images' numbers, and a shift by one, or any
+    shift between equally many, would give every mask an image.
+    """
+    sides = [list(map(by_place, side)) for side in (images, masks, alone)]
+    ours, theirs, odd = map(_values, sides)
+    for one, other in _corresponding(*sides[:2]):
+        a, b, lone = (
+            {int(n) for n in each if n.isdecimal()}
+            for each in (ours[one], theirs[other], odd[other])
+        )
+        if len(b) > 2 and a and any(not min(a) <= number <= max(a) for number in lone):
+            shifts = [min(b) - min(a)] if len(a) == len(b) else [1, -1]
+            if fitting := [k for k in shifts if {number - k for number in b} <= a]:
+                return fitting[0]
+    return 0
+
+
 def _words(parts: Parts) -> frozenset[str]:
     """With one spelling for each split, as `training_images` may go with `train_masks`."""
     return frozenset(split_named(word) or word for word in words(*parts))

@@ -3,7 +3,6 @@
 import os
 import re
 from collections import defaultdict
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
