@@ -116,13 +116,15 @@ class Study:
     def without(self, rows: np.ndarray) -> "Study":
         """The study in which `rows` and their groups are not learnt from."""
         learnt = self.splits.rows("train", "val")
-        held = np.isin(self.groups[learnt], self.groups[rows])
+        count = len(self.survey.labelled.cases)
+        held = np.isin(self.groups[learnt], self.groups[rows[rows < count]])
         splits = self.splits.moved(learnt[held], UNUSED).moved(learnt[~held], "train")
-        val = self.dealer.take(learnt[~held], _val_fraction(self.truth), 1, at_least_one=True)
+        share = _val_fraction(self.truth[:count])
+        val = self.dealer.take(learnt[~held], share, 1, at_least_one=True)
         study = replace(self, splits=splits.moved(val, "val")).without_small_validation(given=True)
         if self.kin is not None:
-            extra, held = splits.rows(UNLABELLED), np.append(rows, study.splits.rows("val"))
-            related = extra[np.isin(self.kin[extra], self.kin[held])]
+            extra, out = splits.rows(UNLABELLED), np.append(rows, study.splits.rows("val"))
+            related = extra[np.isin(self.kin[extra], self.kin[out])]
             study = replace(study, splits=study.splits.moved(related, UNUSED))
         return study.require_learnable()
 

@@ -47,7 +47,7 @@ def with_unlabelled(
 ) -> tuple[Study, Audit]:
     """Adds the usable ones among `count` of the scans that were `found`, and says why not all."""
     rows = np.sort(_order(found, study.dealer.seed)[:count])
-    findings, left_out = list(found.findings), {}
+    findings, left_out = list(found.findings), dict[str, list[str]]()
     if skipped := len(found.cases) - len(rows):
         text = (
             f"The time allows for {len(rows):,} of the {len(found.cases):,} unlabelled scans, "

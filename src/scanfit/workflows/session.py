@@ -80,7 +80,8 @@ class Session:
             surveyed = survey(manifest, self.request.reading_limit, self.clock).require_sound()
         memory = start.memory() if start else None
         self.task, self.study = study_of(surveyed, options, memory, labelled)
-        if self.call.command == "train":  # a search can't do without a validation split
+        # A search, a threshold rule and a named recipe all choose by the validation split.
+        if self.call.command == "train" and not (self.request.threshold or self.request.named):
             self.study = self.study.without_small_validation()
         self.audit = self.task.audit(self.study.require_learnable())
         if options.unlabelled:

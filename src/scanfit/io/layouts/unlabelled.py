@@ -113,7 +113,7 @@ def _named_in(name: str, root: Path, patients: set[str]) -> str:
 
 def _homes(cases: list[Case]) -> dict[str, str]:
     """The folder that holds each site's cases and no other's. The only site holds everything."""
-    sites = defaultdict(set)
+    sites: dict[str, set[Path]] = defaultdict(set)
     for case in cases:
         sites[case.site].update(Path(file).parent for file in case.image.files[:1])
     if len(sites) == 1:
