@@ -36,8 +36,8 @@ def _parameter(name: str, hint: Any) -> inspect.Parameter:
     if kind is bool:
         taken, default = bool, DEFAULTS[name]
         flags += f"/{flag(f'no_{name}')}" if default else ""
-    elif list[str] in get_args(kind):
-        taken, metavar = list[str] | None, "GLOB"
+    elif any(get_origin(part) is list for part in get_args(kind)):
+        taken, metavar = list[str] | None, "GLOB" if list[str] in get_args(kind) else "FOLDER"
     elif get_origin(kind) is Literal:
         metavar = "|".join(get_args(kind))
     shown = typer.Option(flags, help=text.format(DEFAULTS.get(name)), metavar=metavar)

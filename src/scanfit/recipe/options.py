@@ -45,6 +45,7 @@ def _whole(least: int) -> Check:
 
 
 _GLOBS = Check("patterns of paths below DATA", _globs)
+_FOLDERS = Check("a folder, or a list of folders", _globs)
 _REGEX = Check("a regular expression", lambda text: re.compile(text).pattern)
 _TIME = Check("a duration such as 90s, 5m or 1h", _seconds, lambda seconds: seconds > 0)
 _RATE = Check("a number above 0", float, lambda rate: 0 < rate < math.inf)
@@ -117,12 +118,18 @@ class DataOptions(_Layout, total=False):
     seed: Annotated[int, "Decides the splits and all that is random ({}).", _whole(0), 0]
 
 
-class CheckOptions(DataOptions, _Label, total=False):
+class _Target(DataOptions, _Label, total=False):
     task: Annotated[
         Literal["classify", "regress", "segment"], "What to learn; else as the labels show.", None
     ]
     positive: Annotated[
         str | Sequence[str], "The positive class, or several to merge: 2,3,4.", _NAMES, ()
+    ]
+
+
+class CheckOptions(_Target, total=False):
+    unlabelled: Annotated[
+        _Path | list[_Path], "A folder of more scans, without labels. Repeatable.", _FOLDERS, ()
     ]
 
 
@@ -149,14 +156,14 @@ class _OneFit(TypedDict, total=False):
     batch_size: Annotated[int, "Images per step, over all processes.", _whole(1)]
 
 
-class _Labelled(CheckOptions, RunOptions, total=False):
+class _Labelled(_Target, RunOptions, total=False):
     threshold: Annotated[str, f"{_THRESHOLD.wanted}.", _THRESHOLD]
     label_fraction: Annotated[
         float, "Share of the training and validation labels to use.", _ABOVE_NONE, 1.0
     ]
 
 
-class TrainOptions(_Labelled, _OneFit, total=False):
+class TrainOptions(_Labelled, CheckOptions, _OneFit, total=False):
     upsample: Annotated[Literal["transposed", "dense"], "How the U-Net's decoder upsamples."]
     folds: Annotated[int, "Cross-validate, and combine the folds' models.", _whole(2), 0]
     leave_site_out: Annotated[bool, "Also train without each site, and test on it.", False]

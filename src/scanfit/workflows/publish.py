@@ -90,7 +90,7 @@ class Publication:
         return "test", rows[clean], outcomes[clean]
 
     def _breakdown(self, rows: np.ndarray, outcomes: Outcomes) -> dict[str, Any]:
-        patients, levels = self.study.groups[rows], subgroups(self.study.survey)
+        patients, levels = self.study.groups[rows], subgroups(self.study.survey.labelled)
         sites = levels.pop("site", None)
         found = {
             "subgroups": {

@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from scanfit import ranks
 from scanfit.auto.budget import Budget, closing_seconds
 from scanfit.auto.folds import Fits
@@ -34,7 +32,7 @@ def train(
     with open_session("train", out, options, checked) as session:
         session.read(session.find(gather(data, *more)))
         study, test = session.study, session.study.splits.rows("test")
-        sites = len(np.unique(study.dealer.sites))
+        sites = len(study.sites)
         if checked.leave_site_out and sites < 2:
             raise ScanfitError("--leave-site-out needs several DATA, or a `site` column.")
 

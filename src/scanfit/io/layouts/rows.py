@@ -97,7 +97,7 @@ def _cases(
     if said.get("split") and not case.split:
         raise _BadRow("The split is not train, val or test", said["split"])
     for index in columns.masks:
-        if cells[index] or not any(cells[other] for other in columns.masks):
+        if cells[index]:
             (entry, *_) = _entries(columns, index, cells, "mask")
             name = _structure(sheet.header[index]) if len(columns.masks) > 1 else ""
             case.annotations += (_annotation(entry, name),)
