@@ -6,14 +6,10 @@ from scipy import ndimage
 
 from scanfit.pipeline.resizing import Graph
 from scanfit.tasks.decision import Cleaning
-from scanfit.tasks.segment.cleaning import changes, dice_after, harmless, in_graph
+from scanfit.tasks.segment.cleaning import cleaned, dice_after, harmless, in_graph
 
 
-def cleaned(mask, *rules):
-    mask = mask.copy()
-    for index, _, channel in list(changes(mask, rules)):
-        mask[index] = channel
-    return mask
+NONE = Cleaning()
 
 
 def drawn(*rows):
@@ -33,12 +29,17 @@ MASK = drawn("111...1.", "1.1.....", "111..22.", ".....22.", "11......")
     ],
 )
 def test_each_rule_on_a_worked_case(rule, expected):
-    np.testing.assert_array_equal(cleaned(MASK, rule, Cleaning()), drawn(*expected))
+    np.testing.assert_array_equal(cleaned(MASK, [NONE, rule, NONE]), drawn(*expected))
 
 
 def test_a_ring_keeps_what_it_encloses():
     ring = drawn("111", "121", "111")
-    np.testing.assert_array_equal(cleaned(ring, Cleaning(holes=True), Cleaning()), ring)
+    np.testing.assert_array_equal(cleaned(ring, [NONE, Cleaning(holes=True)]), ring)
+
+
+def test_structures_that_touch_are_one_body_to_the_first_rule():
+    mask = drawn("112.222", "112.2..")
+    np.testing.assert_array_equal(cleaned(mask, [Cleaning(1)]), drawn("112....", "112...."))
 
 
 def test_only_rules_that_spare_the_labelled_masks_are_tried():
@@ -52,7 +53,7 @@ def test_only_rules_that_spare_the_labelled_masks_are_tried():
 
 
 def test_dice_after_each_rule():
-    truth = cleaned(MASK, Cleaning(share=1))
+    truth = cleaned(MASK, [NONE, Cleaning(share=1)])
     assert dice_after([Cleaning(), Cleaning(share=1)], MASK, truth, 1) == [16 / 19, 1]
     assert dice_after([Cleaning(), Cleaning(least=5)], MASK, truth * 0, 2) == [0, 1]
 
@@ -63,7 +64,7 @@ def test_the_graph_cleans_as_prediction_does(shape):
     chances = np.exp(ndimage.gaussian_filter(noise, 0.7, axes=range(2, noise.ndim)))
     chances[:, 1] *= 1.8
     chances[0, 0, *[4] * len(shape)], chances[0, 1, *[slice(2, 7)] * len(shape)] = 99, 50
-    rules = Cleaning(0.25, 3, True), Cleaning(share=1), Cleaning(least=4)
+    rules = Cleaning(1), Cleaning(0.25, 3, True), Cleaning(share=1), Cleaning(least=4)
     g = Graph("test")
     g.ArgMax(in_graph(g, "in", rules, len(shape)), axis=1, keepdims=0, out="out")
     given = helper.make_tensor_value_info("in", TensorProto.DOUBLE, chances.shape)
@@ -72,5 +73,5 @@ def test_the_graph_cleans_as_prediction_does(shape):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
     (masks,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"in": chances})
     before = chances.argmax(1)
-    np.testing.assert_array_equal(masks, [cleaned(mask, *rules) for mask in before])
+    np.testing.assert_array_equal(masks, [cleaned(mask, rules) for mask in before])
     assert (masks[before == 0] == 1).any() and (masks[before == 2] == 0).any()

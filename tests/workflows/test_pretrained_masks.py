@@ -57,7 +57,7 @@ def test_the_exported_graph_gives_the_cleaned_mask(trained, tmp_path):
     image, model = scan(99, (80, 96, *[3] * (len(trained.shape) - 2)))[0], trained.model
     image[64:78, 76:92] = 210
     plain = replace(model, decision=replace(model.decision, cleaning=()))
-    strict = replace(model, decision=replace(model.decision, cleaning=(Cleaning(share=1),) * 2))
+    strict = replace(model, decision=replace(model.decision, cleaning=(Cleaning(share=1),) * 3))
     write_onnx(strict, tmp_path / "m.onnx", "")
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     exported = session.run(["decisions"], {"image": image[None, None].astype("f4")})[0][0]

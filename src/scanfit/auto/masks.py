@@ -47,7 +47,7 @@ PARTNER = Encoder("efficientnet_b0.ra_in1k", 7e5, 0, _ADAM | {"trunk_lr_share": 
 #: Under this side, an encoder's coarser stages have nothing left to see.
 _SMALLEST_SIDE = 64
 #: Slices are thick from this many times the spacing within them.
-_THICK = 2
+_THICK = 3
 #: Pixels per second in prediction, and the share of the time that the held-out cases may take.
 _PREDICTION_RATE, _PREDICTION_SHARE = 2.2e6, 0.3
 _MOST_VOXELS, _LARGEST_SIDE = 3e7, 2048
@@ -163,8 +163,9 @@ class MaskDesign:
 
     @property
     def context(self) -> int:
-        """A grey slice and its two neighbours are the three colours that an encoder expects."""
-        return int(self.data.dims == 3 and self.data.channels == 1)
+        """A grey slice and its two neighbours are the three colours that an encoder expects. Thick
+        slices are too unlike their neighbours to gain by them."""
+        return int(self.data.dims == 3 and self.data.channels == 1 and not self.is_thick)
 
     def encoder(self, patch: tuple[int, ...]) -> Encoder:
         """The richest that gets enough patches."""
@@ -182,13 +183,16 @@ class MaskDesign:
         return own | {"batch_size": 4 if small else 8 if self.work < 10_000 else 16}
 
     def augment(self, usual: Augment, mirror: tuple[int, ...]) -> Augment:
-        """The fewer the cases, the fewer poses they show, and the further they are turned. Twins
-        are told apart by their side, which a large turn hides."""
+        """The fewer the cases, the fewer poses and tones they show, and the more they are changed.
+        Twins are told apart by their side, which a large turn hides."""
         data = self.data
-        degrees = 20 if self._anatomy.has_twins else np.clip(450 / math.sqrt(data.train), 20, 180)
+        lack = min(1, 2.5 / math.sqrt(data.train))
+        degrees = 20 if self._anatomy.has_twins else max(20, 180 * lack)
         return replace(
             usual,
             degrees=180 if set(self.axes) <= set(mirror) else round(degrees),
+            contrast=round(usual.contrast * (1 + 2 * lack), 2),
+            gamma=round(usual.gamma * (1 + 2 * lack), 2),
             colour=0.2 * ((data.dims, data.channels) == (2, 3)),
         )
 

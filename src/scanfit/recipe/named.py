@@ -80,7 +80,7 @@ STARTS = {
     "pyramid": Recipe(
         weight_decay=0.05,
         batch_size=8,
-        augment=Augment(zoom=0.25, shift=0.08, stretch=0.1, contrast=0.2, gamma=0.3, mirror=True),
+        augment=Augment(zoom=0.25, shift=0.08, stretch=0.1, contrast=0.14, gamma=0.2, mirror=True),
     ),
     "rubik": replace(_SCRATCH, lr=0.003, batch_size=8, augment=Augment(contrast=0.1)),
     "masked": replace(_SCRATCH, batch_size=2),

@@ -28,8 +28,8 @@ class Decision:
 
     `thresholds` has the positive class's, or one per label, or none for the arg max. A label whose
     threshold is None gets no decision. `cases` and `positives` count the held-out cases that chose
-    them. `margin` is half the width of a prediction interval. `cleaning` has a rule for each mask
-    value but the background.
+    them. `margin` is half the width of a prediction interval. `cleaning` has a rule for all
+    structures together, and then one for each mask value but the background.
     """
 
     scale: tuple[float, ...] = (1.0,)

@@ -113,7 +113,7 @@ class Segment(Task):
         return model.decision, super().pooled(model, *folds)[1]
 
     def stated(self, decision: Decision) -> Figures:
-        rules = zip(self.target.values[1:], map(str, decision.cleaning), strict=False)
+        rules = zip(("all", *self.target.values[1:]), map(str, decision.cleaning), strict=False)
         return {"cleaning": {str(value): rule for value, rule in rules if rule}}
 
     def assess(

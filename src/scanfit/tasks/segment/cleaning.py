@@ -1,6 +1,6 @@
 """Removing stray bodies from a predicted mask, and filling its holes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +11,15 @@ from scanfit.io.annotations.labelmap import bounding_box
 from scanfit.tasks.decision import Cleaning
 
 #: A rule is harmless if it changes at most this share of the labelled masks' voxels, on average.
-_HARM = 0.01
+_HARM = 0.02
 
 
 class Bodies:
-    """The parts of one channel of a mask. Voxels that touch at a corner belong together."""
+    """The parts of one channel of a mask, where 0 stands for all structures together. Voxels
+    that touch at a corner belong together."""
 
     def __init__(self, winners: np.ndarray, channel: int) -> None:
-        inside = winners == channel
+        inside = winners == channel if channel else (winners > 0) & (winners != IGNORED_CHANNEL)
         self.box = bounding_box(inside)
         self.winners, self.inside = winners[self.box], inside[self.box]
 
@@ -52,18 +53,15 @@ def _labelled(inside: np.ndarray) -> np.ndarray:
     return ndimage.label(inside, np.ones((3,) * inside.ndim))[0]
 
 
-def changes(winners: np.ndarray, rules: Sequence[Cleaning]) -> Iterator[tuple[Any, int, int]]:
-    """The index of the voxels that go from one channel to another, and those two channels."""
-    for channel, rule in enumerate(rules, 1):
+def cleaned(winners: np.ndarray, rules: Sequence[Cleaning]) -> np.ndarray:
+    """The rules apply in turn, the first to all structures together."""
+    winners = winners.copy()
+    for channel, rule in enumerate(rules):
         if rule != Cleaning():
             bodies = Bodies(winners, channel)
-            kept = bodies.cleaned(rule)
-            for moved, *way in (
-                (bodies.inside & ~kept, channel, 0),
-                (kept & ~bodies.inside, 0, channel),
-            ):
-                places = zip(np.nonzero(moved), bodies.box, strict=True)
-                yield tuple(at + side.start for at, side in places), way[0], way[1]
+            kept, part = bodies.cleaned(rule), bodies.winners
+            part[bodies.inside & ~kept], part[kept & ~bodies.inside] = 0, channel
+    return winners
 
 
 def harmless(masks: Sequence[np.ndarray], channel: int) -> list[Cleaning]:
@@ -74,6 +72,7 @@ def harmless(masks: Sequence[np.ndarray], channel: int) -> list[Cleaning]:
     least = min(int(each.sizes.max()) for each in found) // 4
     sizes = [(0, 0), (0, least // 4), (0, least), (0.25, least), (1, 0), (1, least)]
     rules = dict.fromkeys(Cleaning(*size, holes) for size in sizes for holes in (False, True))
+    rules = rules if channel else dict.fromkeys([Cleaning(), Cleaning(0.25), Cleaning(1)])
 
     def harm(rule: Cleaning, bodies: Bodies) -> float:
         return np.count_nonzero(bodies.cleaned(rule) != bodies.inside) / bodies.sizes.sum()
@@ -94,23 +93,26 @@ def dice_after(
 
 def in_graph(g: Any, chances: str, rules: Sequence[Cleaning], dims: int) -> str:
     """The same for an ONNX graph, whose probabilities are batch × channels × sides."""
-    winners, channels = g.ArgMax(chances, axis=1), np.eye(len(rules) + 1)
-    for channel, rule in enumerate(rules, 1):
-        inside, moves = g.double(g.Equal(winners, channel)), []
+    channels = np.eye(len(rules)).reshape(len(rules), len(rules), *[1] * dims)
+    for channel, rule in enumerate(rules):
+        if rule == Cleaning():
+            continue
+        winners, moves = g.ArgMax(chances, axis=1), []
+        inside = g.double(g.Equal(winners, channel) if channel else g.Greater(winners, 0))
         if rule.share or rule.least:
             sizes = g.Mul(_sizes_in_graph(g, inside, dims), inside)
             largest = g.ReduceMax(sizes, list(range(2, 2 + dims)))
             small = g.Less(sizes, g.Max(g.Mul(largest, float(rule.share)), float(rule.least)))
-            moves.append((g.Mul(inside, g.double(small)), channel, 0))
+            moves.append((g.Mul(inside, g.double(small)), 0))
         if rule.holes:
             frame = g.Pad(g.Mul(inside, 0.0), [0, 0, *[1] * dims] * 2, 1.0)
             around = g.Pad(g.Sub(1.0, inside), [0, 0, *[1] * dims] * 2, 1.0)
             outside = g.Pad(_spread(g, frame, around, dims), [0, 0, *[-1] * dims] * 2)
-            moves.append((g.Mul(g.double(g.Equal(winners, 0)), g.Sub(1.0, outside)), 0, channel))
-        for where, old, new in moves:
-            way = (channels[new] - channels[old]).reshape(-1, *[1] * dims)
-            moved = g.Mul(where, g.Gather(chances, [old], axis=1))
-            chances = g.Add(chances, g.Mul(moved, way))
+            moves.append((g.Mul(g.double(g.Equal(winners, 0)), g.Sub(1.0, outside)), channel))
+        for where, new in moves:
+            moved = g.Mul(where, g.ReduceMax(chances, [1]))
+            old = g.double(g.Equal(winners, np.arange(len(rules)).reshape(-1, *[1] * dims)))
+            chances = g.Add(chances, g.Mul(moved, g.Sub(channels[new], old)))
     return chances
 
 

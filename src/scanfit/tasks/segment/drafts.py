@@ -10,7 +10,7 @@ from scanfit.model.member import Member
 from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import landmarks_of
 from scanfit.tasks.decision import Cleaning
-from scanfit.tasks.segment.cleaning import changes
+from scanfit.tasks.segment.cleaning import cleaned
 from scanfit.tasks.segment.masks import chances_of, winners_of
 from scanfit.tasks.segment.selection import harmless_rules, labelled_masks
 
@@ -30,8 +30,7 @@ class Drafter:
     def __call__(self, row: int) -> list[np.ndarray]:
         image = self.feed.store.arrays[row][0]
         mask = winners_of(chances_of(self.member.plain, image, self.feed.device))
-        for index, _, channel in list(changes(mask, self._rules)):
-            mask[index] = channel
+        mask = cleaned(mask, self._rules)
         plausible = (self._sizes(mask) >= _LEAST_SHARE * self._least).all()
         return [mask, landmarks_of(mask)] if plausible else []
 

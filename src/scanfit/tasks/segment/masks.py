@@ -16,7 +16,7 @@ from scanfit.io.geometry import resize
 from scanfit.io.scan import Scan, Source
 from scanfit.pipeline.feed import unit
 from scanfit.pipeline.stream import Failures, stream
-from scanfit.tasks.segment.cleaning import changes
+from scanfit.tasks.segment.cleaning import cleaned
 
 if TYPE_CHECKING:
     from scanfit.model.model import Model
@@ -42,10 +42,15 @@ def probabilities(model: Model, image: np.ndarray) -> Tensor:
     each = (member.weight * chances_of(member, image, model.device) for member in model.members)
     chances = reduce(Tensor.add_, each)
     if any(map(str, rules := model.decision.cleaning)):
-        for index, old, new in changes(winners_of(chances), rules):
-            at = tuple(map(model.device.tensor, index))
-            chances[new][at] += chances[old][at]
-            chances[old][at] = 0
+        before = winners_of(chances)
+        after = cleaned(before, rules)
+        index = np.unravel_index(np.flatnonzero(after != before), after.shape)
+        old, new, *at = (
+            model.device.tensor(part.astype(np.int64))
+            for part in (before[index], after[index], *index)
+        )
+        chances[new, *at] += chances[old, *at]
+        chances[old, *at] = 0
     return chances
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import product
-from typing import TYPE_CHECKING
+from itertools import groupby, product, starmap
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from scanfit import ranks
 from scanfit.tasks.decision import Cleaning, Decision
-from scanfit.tasks.segment.cleaning import dice_after, harmless
+from scanfit.tasks.segment.cleaning import cleaned, dice_after, harmless
 from scanfit.tasks.segment.masks import chances_of, winners_of
 
 if TYPE_CHECKING:
@@ -28,17 +28,18 @@ _ORGAN_SPREAD = 10
 
 
 def harmless_rules(study: Study, store: Store, outputs: int) -> list[list[Cleaning]]:
-    """For each channel but the background."""
+    """For all structures together if there are several, and then for each."""
     masks = labelled_masks(study, store)
-    return [harmless(masks, channel) for channel in range(1, outputs)]
+    together = harmless(masks, 0) if outputs > 2 else [Cleaning()]
+    return [together, *(harmless(masks, channel) for channel in range(1, outputs))]
 
 
 def unjudged_rules(study: Study, store: Store, outputs: int) -> tuple[Cleaning, ...]:
     """Without held-out cases, only what looks like an organ is cleaned: a structure that every
     labelled volume has, at a like size. A second lesion must not be lost."""
     masks, rules = labelled_masks(study, store), []
-    for channel, allowed in enumerate(harmless_rules(study, store, outputs), 1):
-        sizes = [np.count_nonzero(mask == channel) for mask in masks]
+    for channel, allowed in enumerate(harmless_rules(study, store, outputs)):
+        sizes = [np.count_nonzero(mask == channel if channel else mask) for mask in masks]
         is_organ = masks[0].ndim == 3 and len(masks) > 1 and max(sizes) < _ORGAN_SPREAD * min(sizes)
         rules.append(replace(allowed[-1], least=0) if is_organ else Cleaning())
     return tuple(rules)
@@ -50,65 +51,71 @@ def labelled_masks(study: Study, store: Store) -> list[np.ndarray]:
     return [store.arrays[row][1] for row in rows[:count]]
 
 
+class Choice(NamedTuple):
+    """`together` is the cleaning of all structures as one."""
+
+    weights: tuple[float, ...]
+    mirrors: bool
+    together: Cleaning
+
+    @property
+    def cost(self) -> float:
+        """In Dice, which it must gain over the plainest choice."""
+        passes = self.mirrors + np.count_nonzero(self.weights) - 1
+        return float(_WORTH_A_PASS * (passes + (self.together != Cleaning())))
+
+
 def select(model: Model, study: Study, store: Store, rows: np.ndarray) -> list[float]:
     """Sets the members' weights and mirror images, and the model's cleaning. Returns the Dice
     that each member has alone."""
     members, outputs = model.members, model.target.outputs
-    mixes = [*np.eye(len(members)), *[np.full(len(members), 1 / len(members))] * (len(members) > 1)]
-    if len(rows) < _FEWEST:
-        for member in members:
-            member.weight = 1 / len(members)
-        model.decision = Decision(cleaning=unjudged_rules(study, store, outputs))
-        return [np.nan] * len(members)
-    rules = harmless_rules(study, store, outputs)
-    choices = list(product((0, 1) if any(m.views for m in members) else (0,), range(len(mixes))))
-
-    def judge(row: int) -> list[list[list[float]]]:
-        image, truth, _ = store.arrays[row]
-        plain = [chances_of(member.plain, image, model.device) for member in members]
-        sums = [
-            plain,
-            [
-                own
-                + sum(
-                    chances_of(member.mirrored, image, model.device, view) for view in member.views
-                )
-                for own, member in zip(plain, members, strict=True)
-            ],
-        ]
-        found = (
-            winners_of(
-                sum(
-                    weight * own
-                    for weight, own in zip(mixes[mix], sums[mirrors], strict=True)
-                    if weight
-                )
-            )
-            for mirrors, mix in choices
-        )
-        return [
-            [dice_after(own, each, truth, c) for c, own in enumerate(rules, 1)] for each in found
-        ]
-
-    cases = ranks.all_shares([judge(row) for row in ranks.own_share(rows.tolist())])
-    tables = [
-        [np.array([case[choice][at] for case in cases]) for at in range(outputs - 1)]
-        for choice in range(len(choices))
-    ]
-    picks = [[_best_rule(table) for table in own] for own in tables]
-    scores = np.array(
-        [
-            np.mean([t[:, at].mean() for t, at in zip(*own, strict=True)])
-            for own in zip(tables, picks, strict=True)
-        ]
+    alone, even = (
+        list(map(tuple, np.eye(len(members)).tolist())),
+        (1 / len(members),) * len(members),
     )
-    passes = np.array([mirrors + (mix >= len(members)) for mirrors, mix in choices])
-    mirrors, mix = choices[best := int(np.argmax(scores - _WORTH_A_PASS * passes))]
-    for member, weight in zip(members, mixes[mix].tolist(), strict=True):
-        member.weight, member.views = weight, member.views if mirrors else ()
-    cleaning = tuple(own[at] for own, at in zip(rules, picks[best], strict=True))
-    model.decision = Decision(cases=len(rows), cleaning=cleaning)
-    return [float(scores[choices.index((mirrors, at))]) for at in range(len(members))]
+    if len(rows) < _FEWEST:
+        _apply(model, Choice(even, True, Cleaning()), unjudged_rules(study, store, outputs))
+        return [np.nan] * len(members)
+    together, *rules = harmless_rules(study, store, outputs)
+    mirrors = dict.fromkeys([False, any(member.views for member in members)])
+    choices = list(starmap(Choice, product(dict.fromkeys([*alone, even]), mirrors, together)))
+    own = [
+        _judge(model, store.arrays[row], choices, rules) for row in ranks.own_share(rows.tolist())
+    ]
+    cases, scores, picks = ranks.all_shares(own), {}, {}
+    for choice in choices:
+        tables = list(map(np.array, zip(*(case[choice] for case in cases), strict=True)))
+        best = list(map(_best_rule, tables))
+        scores[choice] = float(np.mean([t[:, at] for t, at in zip(tables, best, strict=True)]))
+        picks[choice] = [allowed[at] for allowed, at in zip(rules, best, strict=True)]
+    chosen = max(choices, key=lambda choice: scores[choice] - choice.cost)
+    _apply(model, chosen, (chosen.together, *picks[chosen]))
+    return [scores[chosen._replace(weights=weights)] for weights in alone]
+
+
+def _apply(model: Model, choice: Choice, cleaning: tuple[Cleaning, ...]) -> None:
+    model.decision = Decision(cleaning=cleaning)
+    for member, weight in zip(model.members, choice.weights, strict=True):
+        member.weight, member.views = weight, member.views if choice.mirrors else ()
+
+
+def _judge(
+    model: Model, case: list[np.ndarray], choices: list[Choice], rules: list[list[Cleaning]]
+) -> dict[Choice, list[list[float]]]:
+    """The Dice of each channel under each of its rules."""
+    (image, truth, _), device, found = case, model.device, {}
+    plain = [chances_of(member.plain, image, device) for member in model.members]
+    mirrored = [
+        sum((chances_of(member.mirrored, image, device, view) for view in member.views), own)
+        for own, member in zip(plain, model.members, strict=True)
+    ]
+    for (weights, mirrors), alike in groupby(choices, lambda choice: choice[:2]):
+        each = zip(weights, mirrored if mirrors else plain, strict=True)
+        winners = winners_of(sum(weight * own for weight, own in each if weight))
+        for choice in alike:
+            mask = cleaned(winners, [choice.together])
+            found[choice] = [dice_after(own, mask, truth, at) for at, own in enumerate(rules, 1)]
+    return found
 
 
 def _best_rule(dice: np.ndarray) -> int:
