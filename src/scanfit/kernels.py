@@ -1,4 +1,4 @@
-"""Stand-ins for PyTorch's kernels that are wrong or slow when a CPU trains."""
+"""Stand-ins for PyTorch's kernels that are wrong, slow or missing on some device."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +11,10 @@ from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
-_CONVOLUTIONS = (torch.conv2d, torch.conv3d, torch.conv_transpose2d, torch.conv_transpose3d)
+_CONVOLUTIONS = (
+    *(torch.conv1d, torch.conv2d, torch.conv3d, torch.convolution),
+    *(torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d),
+)
 #: oneDNN's fast kernel for a depthwise weight gradient takes this many columns at most.
 _STRIP = 3
 
@@ -35,13 +38,36 @@ class RightKernels(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is torch.conv2d and _is_thin_shortcut(call := _Call(*args, **kwargs)):
-            rows, columns = np.broadcast_to(call.stride, 2)
-            args, kwargs = call._replace(input=call.input[..., ::rows, ::columns], stride=1), {}
-        if func in _CONVOLUTIONS and torch.is_autocast_enabled("cpu") and _is_tiny(*args, **kwargs):
-            with torch.autocast("cpu", enabled=False):
-                return func(args[0].float(), *args[1:], **kwargs).bfloat16()
-        return func(*args, **kwargs)
+        if func in (torch.conv1d, torch.conv2d) and _is_thin(call := _Call(*args, **kwargs)):
+            args, kwargs = _without_stride(call), {}
+        if func not in _CONVOLUTIONS or not torch.is_autocast_enabled("cpu"):
+            return func(*args, **kwargs)
+        call = _Call(*args[:4], **{key: kwargs[key] for key in _Call._fields[:4] if key in kwargs})
+        if not call.weight.requires_grad:
+            return func(*args, **kwargs)
+        if not _has_tiny_input(call) and min(_sides(output := func(*args, **kwargs), call)) > 2:
+            return output
+        args, kwargs = map(_as_fp32, args), {key: _as_fp32(value) for key, value in kwargs.items()}
+        with torch.autocast("cpu", enabled=False):
+            return func(*args, **kwargs).bfloat16()
+
+
+def resample(images: Tensor, grid: Tensor, mode: str = "bilinear") -> Tensor:
+    """`F.grid_sample` with zeros outside and `align_corners=False`, on any device.
+
+    For volumes, some releases of PyTorch lack `nearest` on MPS, and misread a permuted grid there.
+    """
+    if not (images.is_mps and images.ndim == 5):
+        return F.grid_sample(images, grid, mode, align_corners=False)
+    if mode != "nearest":
+        return F.grid_sample(images.contiguous(), grid.contiguous(), mode, align_corners=False)
+    index, inside = torch.zeros_like(grid[..., 0], dtype=torch.int64), []
+    for side, places in zip(images.shape[2:], reversed(grid.unbind(-1)), strict=True):
+        nearest = (((places + 1) * side - 1) / 2).round()
+        inside.append((nearest >= 0) & (nearest < side))
+        index = index * side + nearest.clamp(0, side - 1).long()
+    found = images.flatten(2).gather(2, index.flatten(1)[:, None].expand(-1, images.shape[1], -1))
+    return found.unflatten(2, index.shape[1:]) * (inside[0] & inside[1] & inside[2])[:, None]
 
 
 def fast_kernels() -> AbstractContextManager[Any]:
@@ -66,17 +92,39 @@ class _FastKernels(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _is_thin_shortcut(call: _Call) -> bool:
-    """A strided 1×1 kernel on few channels. It fails in any precision, but only in 2D."""
-    thin = call.weight.shape[2:] == (1, 1) and call.weight.shape[1] < 16
-    return thin and np.max(call.stride) > 1 and call.padding in (0, (0, 0), [0, 0], "valid")
+def _is_thin(call: _Call) -> bool:
+    """A strided 1×1 kernel on few channels. It fails in any precision, but not in 3D."""
+    thin = max(call.weight.shape[2:]) == 1 and call.weight.shape[1] < 16
+    return thin and np.max(call.stride) > 1
 
 
-def _is_tiny(
-    input: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, *_: Any, **__: Any
-) -> bool:
-    """A side of the input or output only 1 or 2 long fails in bf16, and costs little in fp32."""
-    return weight.requires_grad and min(input.shape[2:]) <= 2 * np.max(stride)
+def _without_stride(call: _Call) -> _Call:
+    """A 1×1 kernel gives the same on just the pixels where it would land."""
+    dims, maps = call.weight.ndim - 2, call.input
+    if not isinstance(call.padding, str) and np.any(call.padding):
+        maps = F.pad(maps, np.broadcast_to(call.padding, dims)[::-1].repeat(2).tolist())
+    steps = [slice(None, None, step) for step in np.broadcast_to(call.stride, dims).tolist()]
+    return call._replace(input=maps[(..., *steps)], stride=1, padding=0)
+
+
+def _has_tiny_input(call: _Call) -> bool:
+    """A side of the input or output only 1 or 2 long fails in bf16, and costs little in fp32.
+
+    Maps under half as wide as their kernel count as tiny too, to be safe.
+    """
+    sides = _sides(call.input, call)
+    overhung = any(2 * side < k for side, k in zip(sides, call.weight.shape[2:], strict=False))
+    return overhung or min(sides) <= 2 * np.max(call.stride)
+
+
+def _sides(maps: Tensor, call: _Call) -> tuple[int, ...]:
+    """PyTorch computes a 1D convolution on maps of one row."""
+    dims = call.weight.ndim - 2
+    return (*maps.shape[-dims:], *[1] * (dims == 1))
+
+
+def _as_fp32(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) else value
 
 
 def _is_slow_depthwise(call: _Call) -> bool:
@@ -85,7 +133,7 @@ def _is_slow_depthwise(call: _Call) -> bool:
     plain = (height // 2, width // 2), (1, 1), channels
     if not (inputs == 1 and height % 2 == width % 2 == 1 and call[4:] == plain):
         return False
-    roomy = call.input.shape[3] > width // 2 and not _is_tiny(*call)
+    roomy = call.input.ndim == 4 and not _has_tiny_input(call)
     return roomy and (width > _STRIP or np.max(call.stride) > 1)
 
 

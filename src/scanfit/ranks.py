@@ -28,7 +28,8 @@ def joined(device: torch.device) -> Iterator[None]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
         yield
         return
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    nccl = device.type == "cuda" and dist.is_nccl_available()  # Windows lacks it
+    backend = "cpu:gloo,cuda:nccl" if nccl else "gloo"
     dist.init_process_group(backend, timeout=timedelta(hours=6))  # the first reading may be long
     yield
     # A network that outlives the group keeps gloo's threads running, and they abort at exit.
