@@ -1,12 +1,14 @@
-"""A damaged cache file is noticed and made again."""
+"""The cache: private, bounded, and made again where it is damaged."""
 
 import hashlib
+import os
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from scanfit import ScanfitError, files
 from scanfit.clock import Clock
 from scanfit.device import pick_device
 from scanfit.engine.features import Features
@@ -78,3 +80,40 @@ def test_saved_features_are_computed_again(damage, tmp_path, monkeypatch):
     assert not features().known
     np.testing.assert_array_equal(features().of(np.arange(6), Clock()), before)
     assert len(features().known) == 6
+
+
+def megabyte(key):
+    """The store, and whether it had to be made."""
+    made = []
+    make = lambda _: (made.append(1) or [np.zeros(10**6, np.uint8)], {})  # noqa: E731
+    return Store([key], make, "reading", Clock()), bool(made)
+
+
+def an_hour_passes():
+    for file, status in files.files_in(files.cache_folder() / "arrays").items():
+        os.utime(file, (0, status.st_mtime - 3600))
+
+
+def test_what_was_used_longest_ago_goes_first_unless_it_is_still_in_use(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("SCANFIT_CACHE_GB", "0.0045")
+    view = megabyte("in use")[0].arrays[0][0][:5]
+    for key in ("used again", "oldest", "newer", "used again", "newest"):
+        an_hour_passes()
+        megabyte(key)
+    assert 4e6 < files.cache_bytes() < 4.5e6 and not view.any()
+    keys = "in use", "used again", "newer", "newest", "oldest"
+    assert [key for key in keys if megabyte(key)[1]] == ["oldest"]
+    monkeypatch.setenv("SCANFIT_CACHE_GB", "lots")
+    with pytest.raises(ScanfitError, match="number of gigabytes"):
+        megabyte("newest")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no modes")
+def test_a_new_cache_and_an_earlier_one_are_closed_to_other_users(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for _ in range(2):
+        megabyte("private")
+        for folder in (tmp_path / "scanfit", tmp_path / "scanfit/arrays"):
+            assert folder.stat().st_mode & 0o777 == 0o700
+            folder.chmod(0o755)

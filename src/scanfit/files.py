@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -26,6 +28,7 @@ WORK = ".unfinished"
 RECORD = ".scanfit-outputs"
 _TEMPORARY = re.compile(re.escape(PARTIAL) + "[0-9a-f]{8}-(.+)")
 _CACHED = ("arrays", "medmnist")
+_PAUSES = (0.02, 0.1, 0.4, 1.0, 0.0)
 _FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-](?!\d+\.?\d*$))")
 
 
@@ -33,17 +36,39 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "scanfit"
 
 
+def private_cache(part: str) -> Path:
+    """A folder of the cache, closed to other users, as it may hold patients' pictures."""
+    for folder in (cache_folder(), cache_folder() / part):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+    return folder
+
+
 def cache_bytes() -> int:
-    files = (file for part in _CACHED for file in (cache_folder() / part).rglob("[!.]*"))
-    return sum(file.stat().st_size for file in files if file.is_file())
+    parts = (files_in(cache_folder() / part) for part in _CACHED)
+    return sum(status.st_size for files in parts for status in files.values())
+
+
+def files_in(folder: Path) -> dict[Path, os.stat_result]:
+    """Another process may remove them at any time."""
+    found = {}
+    for file in folder.glob("*"):
+        with suppress(FileNotFoundError):
+            found[file] = file.stat()
+    return found
 
 
 def clear_cache() -> None:
     for part in _CACHED:
-        if (cache_folder() / part).exists():
-            shutil.rmtree(cache_folder() / part)
+        shutil.rmtree(cache_folder() / part, ignore_errors=True)
     with suppress(OSError):  # it may hold a user's files
         cache_folder().rmdir()
+    if left := [str(file) for part in _CACHED for file in files_in(cache_folder() / part)]:
+        raise ScanfitError(
+            f"These files ({len(left)}) could not be deleted. End any program that runs scanfit, "
+            f"check their permissions, and try again:{listed(left, 3)}"
+        )
 
 
 class Outputs:
@@ -100,7 +125,7 @@ class Outputs:
         return bool(self._entries(path))
 
     def _name(self, path: Path) -> str:
-        return _hash(os.path.relpath(path, self.folder))
+        return _hash(Path(os.path.relpath(path, self.folder)).as_posix())
 
     def _written(self, path: Path) -> set[str]:
         return self._entries(path).get(_hash(self.origins.get(path)), set())
@@ -135,9 +160,9 @@ def atomic(path: Path, *, scratch: bool = False) -> Iterator[Path]:
     An existing file is replaced only if the open `Outputs` lists it, or if it is `scratch`, which
     only scanfit has a use for. All files in the cache and in `WORK` are.
     """
+    cached = [private_cache(part) for part in _CACHED if path.is_relative_to(cache_folder() / part)]
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{path.name}")
-    cached = any(path.is_relative_to(cache_folder() / part) for part in _CACHED)
+    temporary = temporary_name(path)
     try:
         yield temporary
         if not (scratch or cached or path.parent.name == WORK):
@@ -145,9 +170,32 @@ def atomic(path: Path, *, scratch: bool = False) -> Iterator[Path]:
             (outputs or Outputs(path.parent, record=Path(os.devnull))).require_free([path])
             if outputs:
                 outputs.note(path, temporary)
-        temporary.replace(path)
+        _replace(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        discard(temporary)
+
+
+def temporary_name(path: Path) -> Path:
+    return path.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{path.name}")
+
+
+def _replace(temporary: Path, path: Path) -> None:
+    """Windows refuses while any program has either file open, as a virus scanner briefly does."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            temporary.replace(path)
+            return
+        time.sleep(pause)
+    raise PermissionError(errno.EACCES, "It is protected, or open in another program", str(path))
+
+
+def discard(path: Path) -> bool:
+    """Deletes a file that does no harm if it stays. Windows keeps one that is open or mapped."""
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError:
+        return False
+    return True
 
 
 def remove_temporaries(paths: Iterable[Path]) -> None:
@@ -156,12 +204,12 @@ def remove_temporaries(paths: Iterable[Path]) -> None:
     for folder in {path.parent for path in paths}:
         for file in folder.glob(f"{PARTIAL}*"):
             if (match := _TEMPORARY.fullmatch(file.name)) and folder / match[1] in paths:
-                file.unlink(missing_ok=True)
+                discard(file)
 
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import signal
 import subprocess
 import sys
@@ -16,6 +15,12 @@ import pytest
 import scanfit
 from scanfit.files import PARTIAL
 
+posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, limits or torchrun")
+
+
+def hear_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
 
 def started(command, until):
     """The running process, once `until()` holds. It hears Ctrl-C even in a background job."""
@@ -24,7 +29,7 @@ def started(command, until):
         stderr=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=hear_ctrl_c if os.name == "posix" else None,
     )
     while not until():
         assert process.poll() is None
@@ -63,6 +68,7 @@ def test_kills_in_caching_and_training_end_where_an_unbroken_run_does(
     assert not [*out.glob(f"{PARTIAL}*"), *out.glob(".unfinished")]
 
 
+@posix
 def test_ctrl_c_stops_quietly_and_resume_ends_where_an_unbroken_run_does(run, pictures, tmp_path):
     command = made.command("train", pictures, "--out", tmp_path, "--init=none", "--epochs=12")
     training = started(command, lambda: any(tmp_path.glob(".unfinished/checkpoint-*")))
@@ -90,7 +96,10 @@ def test_a_killed_search_goes_on_in_two_processes(pictures, tmp_path):
     assert weights(out) == weights(whole)
 
 
+@posix
 def test_a_full_disk_leaves_no_finished_run(pictures, tmp_path):
+    import resource
+
     def small_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
@@ -103,6 +112,7 @@ def test_a_full_disk_leaves_no_finished_run(pictures, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@posix
 def test_two_ranks_make_the_step_of_one_and_count_each_case_once(tmp_path):
     script = Path(__file__).with_name("two_ranks.py")
     subprocess.run([sys.executable, script, tmp_path / "one", "cpu"], check=True)

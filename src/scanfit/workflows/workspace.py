@@ -14,7 +14,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from scanfit.errors import ScanfitError
-from scanfit.files import PARTIAL, RECORD, WORK, Outputs, read_json, remove_temporaries, write_json
+from scanfit.files import (
+    PARTIAL,
+    RECORD,
+    WORK,
+    Outputs,
+    discard,
+    read_json,
+    remove_temporaries,
+    write_json,
+)
 
 _EVALUATION = ("metrics.json", "predictions.csv", "report.html")
 _RUN = (
@@ -147,6 +156,8 @@ class Workspace:
                     continue
                 if path.is_dir():
                     shutil.rmtree(path, ignore_errors=True)
+                elif everything:  # another search may still have a lock or a checkpoint open
+                    discard(path)
                 else:
                     path.unlink(missing_ok=True)
         if everything:
