@@ -7,52 +7,22 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from scanfit.clock import Clock
 from scanfit.errors import ScanfitError
+from scanfit.nets.hub import require_known
+from scanfit.nets.hub import weights_file as weights_file
 from scanfit.nets.spec import NetSpec
 from scanfit.nets.weights import read_weights, without_prefix
 from scanfit.progress import say
 
 #: A weights file must fill this share of a trunk. A file for a similar network fills about half.
 _LEAST_SHARE = 0.9
-_WAYS_OUT = (
-    "Connect to the internet once, train from scratch with --init none, or give a local file "
-    "with --model NAME --init FILE.safetensors."
-)
-
-
-def require_known(name: str) -> None:
-    import timm
-
-    if not timm.is_model(name):
-        from difflib import get_close_matches
-
-        near = ", ".join(get_close_matches(name, timm.list_models())) or "resnet18"
-        raise ScanfitError(f"There is no model `{name}`. Use a name from timm, such as {near}.")
-
-
-def weights_file(name: str) -> str:
-    """The local copy of a model's weights. Only a first use goes to the network."""
-    import timm
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    require_known(name)
-    try:
-        repository = timm.get_pretrained_cfg(name).hf_hub_id
-        cached = try_to_load_from_cache(repository, "model.safetensors")
-        if isinstance(cached, str):
-            return cached
-        say(f"Downloading the weights of {name}")
-        with Clock.paused():
-            return hf_hub_download(repository, "model.safetensors")
-    except Exception as error:  # timm, the hub and its HTTP client share no base class
-        cause = str(error).strip().partition("\n")[0]
-        raise ScanfitError(f"No pretrained weights for {name}: {cause} {_WAYS_OUT}") from error
 
 
 def create_trunk(spec: NetSpec, weights: str | None) -> Any:
     """The network without its last layer, with random weights unless `weights` names a file."""
-    return _filled(spec, read_weights(weights), weights)[0] if weights else _trunk(spec, None, "")
+    if not weights:
+        return _trunk(spec, {}, "")
+    return _filled(spec, _tensors(weights), weights)[0]
 
 
 def require_fitting(name: str, depth: int | None, file: str) -> None:
@@ -60,13 +30,19 @@ def require_fitting(name: str, depth: int | None, file: str) -> None:
     import timm
 
     require_known(name)
-    tensors, settings = read_weights(file), timm.get_pretrained_cfg(name)
+    tensors, settings = _tensors(file), timm.get_pretrained_cfg(name)
     first = [t for key, t in tensors.items() if key.endswith(f"{_first_layer(name)}.weight")]
     channels = first[0].shape[1] if first and first[0].ndim == 4 else 3
     shape = tuple(settings.input_size[1:]) if settings else (224, 224)
     spec = NetSpec(name, "classify", channels, 2, shape, depth=depth)
     _, taken, needed = _filled(spec, tensors, file)
-    say(f"Took {taken} of {needed} tensors for {spec.title} from {file}, which has {len(tensors)}")
+    held = f", which has {len(tensors)}" if tensors else ""
+    say(f"Took {taken} of {needed} tensors for {spec.title} from {file}{held}")
+
+
+def _tensors(file: str) -> dict[str, Tensor]:
+    """Empty for an .npz file from JAX, which a model reads with its own loader (`custom_load`)."""
+    return {} if file.lower().endswith(".npz") else read_weights(file)
 
 
 def _filled(spec: NetSpec, tensors: dict[str, Tensor], file: str) -> tuple[Any, int, int]:
@@ -83,7 +59,7 @@ def _filled(spec: NetSpec, tensors: dict[str, Tensor], file: str) -> tuple[Any, 
         return trunk, own, [name for name in own if id(state[name]) not in copies.targets]
 
     trunk, own, missing = attempt(tensors)
-    if len(missing) > (1 - _LEAST_SHARE) * len(own):
+    if tensors and len(missing) > (1 - _LEAST_SHARE) * len(own):
         trunk, own, missing = attempt(without_prefix(tensors, own))
     if len(missing) <= (1 - _LEAST_SHARE) * len(own):
         return trunk, len(own) - len(missing), len(own)
@@ -115,7 +91,7 @@ def _first_layer(name: str) -> str:
     return str(getattr(timm.get_pretrained_cfg(name), "first_conv", ""))
 
 
-def _trunk(spec: NetSpec, tensors: dict[str, Tensor] | None, file: str) -> Any:
+def _trunk(spec: NetSpec, tensors: dict[str, Tensor], file: str) -> Any:
     import timm
 
     require_known(spec.name)
@@ -130,6 +106,9 @@ def _trunk(spec: NetSpec, tensors: dict[str, Tensor] | None, file: str) -> Any:
         # With another number of classes than ours, timm passes over the file's head.
         overlay = {"state_dict": tensors, "num_classes": 1}
         options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
+    elif file:
+        own_loader = {"file": file, "custom_load": True}
+        options |= {"pretrained": True, "pretrained_cfg_overlay": own_loader}
     try:
         if getattr(timm.get_pretrained_cfg(spec.name), "fixed_input_size", False):
             options["img_size"] = spec.shape[0]
