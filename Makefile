@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# What builds scanfit. It is installed first, as pip applies no constraints to an isolated build.
+BUILD := hatchling editables
 
-.PHONY: demo test lint
+.PHONY: demo test lint lock
 
 demo: .venv/installed
 	$(BIN)/scanfit demo
@@ -15,7 +17,14 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml
+# Notes the versions in .venv. `make lock UPGRADE=1` first takes the newest ones.
+lock:
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q $(if $(UPGRADE),--upgrade --upgrade-strategy eager) $(BUILD) -e ".[dev]"
+	$(BIN)/python .ci/lock.py $(BUILD) "scanfit[dev]"
+
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q -c constraints.txt $(BUILD)
+	$(BIN)/pip install -q -c constraints.txt --no-build-isolation -e ".[dev]"
 	touch $@
