@@ -55,3 +55,12 @@ def test_a_short_file_says_so_and_an_almost_empty_one_is_read(tmp_path):
     packed = gzip.compress(nibabel.Nifti1Image(mask, np.eye(4)).to_bytes(), 9)
     (tmp_path / "mask.nii.gz").write_bytes(packed)
     assert len(packed) < mask.size / 1000 and made.read(tmp_path / "mask.nii.gz").pixels.sum() == 1
+
+
+def test_a_header_may_name_another_file_for_its_voxels(tmp_path):
+    (np.arange(64**3, dtype=np.uint16) % 7).tofile(tmp_path / "a.raw")
+    header = (
+        FILES["a.mha"].replace(b"1024 1024 1023", b"64 64 64").replace(b"LOCAL\n123", b"a.raw\n")
+    )
+    (tmp_path / "a.mha").write_bytes(header)
+    assert made.read(tmp_path / "a.mha").shape == (64, 64, 64)

@@ -1,6 +1,7 @@
 """A header's claim against its file's size. Decoders take the memory before they read."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,22 @@ from scanfit.io.scan import check_size, sides
 #: The most bytes that one byte of gzip or zlib unpacks to. Run lengths reach less.
 _DEFLATE = 1032
 _CAUSE = "It is cut short or damaged"
+_ELSEWHERE = re.compile(rb"^(ElementDataFile *= *+(?!LOCAL)|data ?file:)", re.I | re.M)
 _DETACHED = (".hdr", ".hdr.gz", ".mhd", ".nhdr")
 
 
 def check_claim(file: str, shape: tuple[int, ...], bytes_each: int) -> None:
     check_size(shape)
-    voxels = companion(file) if file.lower().endswith(_DETACHED) else Path(file)
-    if voxels and file.lower().endswith(NIFTI + ITK):  # a header may also list many files
+    if file.lower().endswith(NIFTI + ITK) and (voxels := _voxel_file(file)):
         _require_room(shape, bytes_each, voxels.stat().st_size)
+
+
+def _voxel_file(file: str) -> Path | None:
+    """None where a header names many files, or names one although its suffix says otherwise."""
+    if file.lower().endswith(_DETACHED):
+        return companion(file)
+    with Path(file).open("rb") as stream:
+        return None if _ELSEWHERE.search(stream.read(1 << 16)) else Path(file)
 
 
 def check_frames(header: Any, count: int) -> None:
