@@ -103,8 +103,8 @@ def _without_stride(call: _Call) -> _Call:
     dims, maps = call.weight.ndim - 2, call.input
     if not isinstance(call.padding, str) and np.any(call.padding):
         maps = F.pad(maps, np.broadcast_to(call.padding, dims)[::-1].repeat(2).tolist())
-    steps = [slice(None, None, step) for step in np.broadcast_to(call.stride, dims).tolist()]
-    return call._replace(input=maps[(..., *steps)], stride=1, padding=0)
+    steps: list[Any] = [slice(None, None, n) for n in np.broadcast_to(call.stride, dims).tolist()]
+    return call._replace(input=maps[..., *steps], stride=1, padding=0)
 
 
 def _has_tiny_input(call: _Call) -> bool:

@@ -137,8 +137,8 @@ class RecordedStep(Step):
 
     def _state(self) -> list[list[Tensor]]:
         """All that a step changes, in kinds that each have their own scale."""
-        kinds: dict[object, list[Tensor]] = defaultdict(list, loss=[self.losses])
-        kinds["weights"] += self.network.parameters()
+        kinds: dict[object, list[Tensor]] = defaultdict(list)
+        kinds["losses"], kinds["weights"] = [self.losses], list(self.network.parameters())
         for buffer in self.network.buffers():
             kinds[buffer.dtype].append(buffer)
         for optimiser in self.optimisers:
