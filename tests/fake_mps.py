@@ -76,6 +76,6 @@ def install(monkeypatch):
 
     monkeypatch.setattr(torch.Tensor, "is_mps", True, raising=False)
     monkeypatch.setattr(Device, "tensor", moved)
-    monkeypatch.setattr(Member, "forward", watched(Member.forward))
+    monkeypatch.setattr(Member, "plain", watched(Member.plain))
     monkeypatch.setattr("scanfit.learners.network.fit", fit)
     return kernels

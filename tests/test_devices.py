@@ -11,6 +11,7 @@ from torch.nn import functional as F
 import scanfit
 from scanfit import ScanfitError, device
 from scanfit.device import fitting_pixels, in_fitting_parts, out_of_memory_explained, pick_device
+from scanfit.model.member import Member
 from scanfit.nets.build import _NoFirstWeights, build
 from scanfit.nets.hub import FOR_AUTO
 from scanfit.nets.spec import NetSpec
@@ -130,4 +131,11 @@ def test_mps_has_every_kernel_of_the_pretrained_networks():
             network = build(NetSpec(name, "classify", 1, 2, (side, side), taps=taps), width=1)
         with kernels:
             network.features(torch.zeros(2, 1, 36, 36)).sum().backward()
+    slices = NetSpec(
+        "convnext_atto", "segment", 1, 2, (32, 32, 4), detail=2, slice_axis=2, context=1
+    )
+    member = Member(slices, build(slices))
+    with kernels:
+        member.network(torch.zeros(2, 1, 32, 32, 4)).sum().backward()
+        member.eval()(torch.zeros(1, 1, 30, 20, 3))
     assert not kernels.missing()

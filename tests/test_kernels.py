@@ -94,13 +94,15 @@ def test_gradients_of_other_narrow_convolutions(layer, shape):
 def encoders():
     for name in FOR_AUTO:
         yield NetSpec(name, "classify", 1, 2, (42, 42) if "patch14" in name else (32, 40))
+    for name in ("convnext_atto.d2_in1k", "resnet18.a1_in1k"):
+        yield NetSpec(name, "segment", 1, 2, (32, 64), detail=2)
     for name, shape in itertools.product(ENCODERS, [(6, 12), (2, 6, 6)]):
         if len(shape) == 3 or name == "light":
             strides = tuple((step,) * len(shape) for step in (1, 2, 2))
             yield NetSpec(name, "segment", 1, 2, shape, strides)
 
 
-@pytest.mark.parametrize("spec", list(encoders()), ids=lambda spec: f"{spec.name}-{spec.dims}d")
+@pytest.mark.parametrize("spec", list(encoders()), ids=lambda spec: f"{spec.name}-{spec.role}")
 def test_every_convolution_of_every_encoder(spec):
     """Layer by layer, as batch norm on a few values would magnify any rounding."""
     with _NoFirstWeights():
