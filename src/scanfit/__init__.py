@@ -13,6 +13,8 @@ from scanfit.errors import ScanfitError
 # 300,000 turns makes training up to ten times slower. It is read when PyTorch is imported.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "500")
+# What Apple's GPU lacks for a user's own network then runs on the CPU. It too is read at import.
+os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
 
 if TYPE_CHECKING:
     from scanfit.io.layouts.choices import Ambiguous
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from scanfit.workflows.check import check
     from scanfit.workflows.compare import compare
     from scanfit.workflows.demo import demo
+    from scanfit.workflows.download import download
     from scanfit.workflows.evaluate import evaluate
     from scanfit.workflows.explain import explain
     from scanfit.workflows.export import export
@@ -37,6 +40,7 @@ __all__ = [
     "check",
     "compare",
     "demo",
+    "download",
     "evaluate",
     "explain",
     "export",

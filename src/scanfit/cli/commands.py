@@ -124,6 +124,15 @@ def summary(
 
 
 @app.command()
+def download(
+    out: Out,
+    models: Annotated[list[str] | None, typer.Argument(help="Default: all of `auto`.")] = None,
+) -> None:
+    """Copy pretrained weights into a folder, for a machine without the internet."""
+    scanfit.download(models or (), out=out)
+
+
+@app.command()
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete it.")] = False) -> None:
     """Show the cache's place and size, or clear it."""
     if clear:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from scanfit import ranks
-from scanfit.device import Device
+from scanfit.device import Device, fitting_pixels, in_fitting_parts
 from scanfit.model.slabs import in_slices, with_context
 from scanfit.model.windows import in_windows
 from scanfit.nets.classifier import two_columns
@@ -51,7 +51,7 @@ class Member(nn.Module):
     def plain(self, images: Tensor, windows: bool = True) -> Tensor:
         if self.spec.role == "classify":
             return two_columns(self.network(images).float(), self.spec.outputs)
-        spec, pixels = self.spec, _BATCH_PIXELS[images.is_cpu]
+        spec, pixels = self.spec, fitting_pixels(images.device, _BATCH_PIXELS[images.is_cpu])
         if spec.slice_axis is not None:
             if windows:
                 return in_slices(self.network, images, spec, pixels)
@@ -86,7 +86,8 @@ def infer(
     """`function` of prepared images, `size` at a time."""
 
     def run(start: int) -> Tensor:
-        return function(unit(device.tensor(np.stack(images[start : start + size]))))
+        batch = unit(device.tensor(np.stack(images[start : start + size])))
+        return in_fitting_parts(function, batch)
 
     return shared_out(run, range(0, len(images), size), device)
 

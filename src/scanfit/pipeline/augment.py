@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scanfit.device import Device
+from scanfit.kernels import resample
 from scanfit.recipe.recipe import Augment
 
 #: The elastic field is smooth, so it is drawn at this side and enlarged.
@@ -34,9 +35,9 @@ def augment(
         grid = _grid(device.tensor(theta), shape)
         if settings.elastic:
             grid = grid + _elastic(count, shape, settings, rng, device)
-        images = F.grid_sample(images, grid, align_corners=False)
+        images = resample(images, grid)
         if masks is not None:
-            masks = F.grid_sample(masks[:, None].float(), grid, "nearest", align_corners=False)
+            masks = resample(masks[:, None].float(), grid, "nearest")
             masks = masks[:, 0]
     return _recoloured(images, settings, rng, device), masks
 

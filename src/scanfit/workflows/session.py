@@ -30,7 +30,8 @@ from scanfit.io.layouts.choices import Choices
 from scanfit.io.layouts.unlabelled import find_unlabelled
 from scanfit.io.manifest import Manifest
 from scanfit.learners.learner import Setup
-from scanfit.nets.pretrained import weights_file
+from scanfit.nets.encoders import ENCODERS
+from scanfit.nets.hub import origin
 from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import prepare
 from scanfit.progress import say, warn
@@ -59,6 +60,7 @@ class Session:
     audit: Audit = field(init=False)
     data: Fingerprint = field(init=False)
     sample: dict[str, int] = field(init=False, default_factory=dict)
+    weights: dict[str, str] = field(init=False, default_factory=dict)
 
     @property
     def request(self) -> Request:
@@ -127,10 +129,10 @@ class Session:
         if ranks.rank() == 0:
             write_json(self.workspace.work / "plan.json", asdict(plan))
         with ranks.first_on_each_machine():
-            for each in (
-                plan.candidates if plan.recipe.init == "imagenet" and not request.start else ()
-            ):
-                weights_file(each.spec.name)
+            for each in filter(None, (plan, plan.then)):
+                if each.recipe.init == "imagenet" and not request.start:
+                    names = [c.spec.name for c in each.candidates if c.spec.name not in ENCODERS]
+                    self.weights |= {name: origin(name) for name in names}
         clock.started += clock.elapsed - ranks.agreed(clock.elapsed)  # a download pauses one rank
         feed, options = Feed(store, self.device, self.data.spacing_after(steps)), self.options
         start = plan.recipe.init, request.start, options.module
@@ -150,7 +152,9 @@ class Session:
 
     def provenance(self, plan: Plan, methods: list[str]) -> dict[str, Any]:
         measured = {"seconds": round(self.clock.elapsed, 1), "device": str(self.device)}
-        return self.call.provenance(self.study, plan, methods) | measured
+        return (
+            self.call.provenance(self.study, plan, methods) | measured | {"weights": self.weights}
+        )
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from scanfit.io.annotations.labelmap import Annotation
 from scanfit.io.manifest import Case, Manifest
 from scanfit.io.scan import Source
 from scanfit.progress import say, warn
-from scanfit.store import fingerprint, intact, stamp, with_checksum
+from scanfit.store import fingerprint, in_use, intact, stamp, with_checksum
 
 _NAME = re.compile(r"([a-z0-9]+?)(_\d+)?$")
 _URL = "https://zenodo.org/records/10519652/files/{}.npz?download=1"
@@ -125,7 +125,7 @@ def _mapped(path: Path, archive: zipfile.ZipFile, member: str) -> np.ndarray | N
         with with_checksum(unpacked) as temporary, archive.open(member) as packed:  # noqa: SIM117
             with temporary.open("wb") as file:
                 shutil.copyfileobj(packed, file, 1 << 20)
-    return np.asarray(np.load(unpacked, mmap_mode="r", allow_pickle=False))
+    return in_use(unpacked, np.load(unpacked, mmap_mode="r", allow_pickle=False))
 
 
 def _manifest(

@@ -87,7 +87,7 @@ def _nih(table: Path, files: list[str]) -> Manifest:
         name: split
         for split, file in _NIH_LISTS.items()
         if (table.parent / file).is_file()
-        for name in (table.parent / file).read_text().split()
+        for name in (table.parent / file).read_text("utf-8").split()
     }
     cases = []
     for file in files:

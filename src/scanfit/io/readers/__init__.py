@@ -89,7 +89,10 @@ def read_scan(source: Source, *, labels: bool = False) -> Scan:
     except MemoryError:
         raise
     except Exception as error:  # the decoders share no base class for a damaged file
-        cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
+        # ITK's cause is in its last line, and nibabel's runs on into a second.
+        cause = str(error).replace("\n - ", ", ").strip().splitlines()[-1:] or [
+            type(error).__name__
+        ]
         raise ScanfitError(f"{source.name}: {cause[0]}") from error
     scan = with_spacing(scan, source.spacing) if source.spacing else scan
     pixels = scan.pixels

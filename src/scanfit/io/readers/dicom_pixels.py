@@ -12,7 +12,7 @@ from pydicom.filereader import read_dataset
 from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from scanfit.io.scan import check_size
+from scanfit.io.readers.claims import check_frames
 
 #: Samples, photometric interpretation, frames, rows, columns, bits, and the sign.
 _FORM = [Tag(0x0028, n) for n in (0x2, 0x4, 0x8, 0x10, 0x11, 0x100, 0x101, 0x102, 0x103)]
@@ -26,7 +26,7 @@ def stored_pixels(header: Any, file: str) -> np.ndarray:
     """Frames × rows × columns × samples."""
     header.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
     count = int(header.get("NumberOfFrames") or 1)
-    check_size((header.Columns, header.Rows, count))
+    check_frames(header, count)
     try:
         values = header.pixel_array
     except RuntimeError:  # pydicom's decoders lack JPEG Lossless, JPEG-LS and 12-bit JPEG.

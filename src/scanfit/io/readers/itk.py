@@ -6,14 +6,16 @@ import numpy as np
 import SimpleITK as sitk
 
 from scanfit.io.geometry import LPS_TO_RAS, oriented
-from scanfit.io.scan import Scan, check_size
+from scanfit.io.readers.claims import check_claim
+from scanfit.io.scan import Scan
 
 
 def read_itk(file: str) -> Scan:
     """Vector components and a fourth axis become channels."""
     reader = _header(file)
     size = reader.GetSize()
-    check_size((*size, reader.GetNumberOfComponents()))
+    one = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+    check_claim(file, (*size, reader.GetNumberOfComponents()), one)
     voxels = sitk.GetArrayFromImage(reader.Execute())
     if reader.GetNumberOfComponents() > 1:
         voxels = np.moveaxis(voxels, -1, 0)

@@ -10,7 +10,8 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from scanfit.io.geometry import oriented
 from scanfit.io.readers import companion
-from scanfit.io.scan import Scan, check_size
+from scanfit.io.readers.claims import check_claim
+from scanfit.io.scan import Scan
 
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 
@@ -18,7 +19,7 @@ _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 def read_nifti(file: str) -> Scan:
     """Axes after the third become channels."""
     image = _load(file)
-    check_size(image.shape)
+    check_claim(file, image.shape, image.get_data_dtype().itemsize)
     stored = image.dataobj.slope == 1 and image.dataobj.inter == 0
     voxels = np.asarray(image.dataobj, dtype=None if stored else np.float32)
     if voxels.dtype.names:  # RGB
