@@ -31,15 +31,18 @@ class Encoder:
 _ATTO, _TINY = "convnext_atto.d2_in1k", "convnext_tiny.fb_in22k"
 _MUON = {"optimizer": "muon", "lr": 3e-3, "trunk_lr_share": 0.2}
 _ADAM = {"optimizer": "adamw", "lr": 2e-3}
+#: The gradients of ConvNeXt's 7×7 kernels take a sixth of a step, and add nothing.
+_FIXED = {"frozen_layers": ("*.conv_dw",)}
 
 #: Cheapest first. The last stage sees more than a small patch holds, so patches go without it.
 _FOR_PATCHES = (
-    Encoder(_ATTO, 8e5, 0, _MUON | {"depth": 3}),
-    Encoder(_TINY, 1.6e5, 40_000, _ADAM | {"depth": 3, "trunk_lr_share": 0.1}),
+    Encoder(_ATTO, 8e5, 0, _MUON | _FIXED | {"depth": 3}),
+    Encoder(_TINY, 1.6e5, 40_000, _ADAM | _FIXED | {"depth": 3, "trunk_lr_share": 0.1}),
 )
 _FOR_PICTURES = (
-    Encoder(_ATTO, 9e5, 0, _ADAM | {"trunk_lr_share": 0.2}),
-    Encoder(_TINY, 1.6e5, 4000, _ADAM | {"trunk_lr_share": 0.05}),
+    Encoder("mobilenetv3_large_100.ra_in1k", 1.4e6, 0, _ADAM | {"trunk_lr_share": 0.4}),
+    Encoder(_ATTO, 1e6, 4000, _ADAM | _FIXED | {"trunk_lr_share": 0.2}),
+    Encoder(_TINY, 1.8e5, 8000, _ADAM | _FIXED | {"trunk_lr_share": 0.05}),
 )
 #: Another kind of network makes other mistakes, and so is the best partner in an ensemble.
 PARTNER = Encoder("efficientnet_b0.ra_in1k", 7e5, 0, _ADAM | {"trunk_lr_share": 0.4})
@@ -207,9 +210,10 @@ class MaskDesign:
 
     def completed(self, spec: NetSpec) -> NetSpec:
         thinnest = self._anatomy.thickness(self.axes) * self.scale[self.axes].mean()
+        finest = 5.5 if spec.dims == 2 else 3  # the survey's small pictures make vessels seem wider
         return replace(
             spec,
-            detail=1 if thinnest < 4 else 2 if thinnest < 12 else 0,
+            detail=1 if thinnest < finest else 2 if thinnest < 12 else 0,
             slice_axis=self.slice_axis,
             context=self.context,
             scout=self._scout_at(self.scale),

@@ -160,7 +160,9 @@ class Planner:
         cases = self.data.train + self.data.unlabelled * (not self.data.per_image)
         per_epoch = max(4, math.ceil(cases / plan.recipe.batch_size))
         if not self.data.per_image:
-            patches = math.prod(self._volume(plan.preprocessing)) / 64**3
+            spec = plan.network and plan.network.spec
+            patch = math.prod(spec.plane) if spec and spec.is_pyramid else 64**3
+            patches = math.prod(self._volume(plan.preprocessing)) / patch
             per_epoch = round(per_epoch * max(1, patches))
         return per_epoch * _MOST_EPOCHS[self._fine_tunes]
 

@@ -52,7 +52,11 @@ class Setup:
             file = weights_file(spec.name) if self.init == "imagenet" else self.init
             return build(spec, None if self.init == "none" else file, self.module)
         network = build(spec, module=self.module)
-        taken = transfer(self.start.weights()[-2], network, self.init)
+        earlier, target = self.start.record.target, self.task.target
+        same_masks = (
+            earlier and target and target.values and earlier.structures == target.structures
+        )
+        taken = transfer(self.start.weights()[-2], network, self.init, head=bool(same_masks))
         say(f"Took {taken} of {len(network.state_dict())} tensors from {self.init}")
         return network
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -44,9 +45,10 @@ class NetworkLearner:
             views += [mirror[:1], mirror[1:]]
         network = self.setup.fresh_network(spec)
         for name, layer in network.named_modules():
-            if name.removeprefix("trunk.") in recipe.frozen_layers or (
-                recipe.frozen and name == "trunk"
-            ):
+            named = any(
+                fnmatchcase(name.removeprefix("trunk."), each) for each in recipe.frozen_layers
+            )
+            if named or (recipe.frozen and name == "trunk"):
                 layer.requires_grad_(False)
         return Member(spec, self.setup.feed.device.place(network).eval(), views=tuple(views))
 

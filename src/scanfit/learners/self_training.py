@@ -1,7 +1,8 @@
 """Self-training: in a few rounds the network labels the unlabelled scans, to learn from them."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,50 +15,69 @@ from scanfit.model.member import Member
 from scanfit.progress import bar
 from scanfit.recipe.recipe import Recipe
 
-#: The shares of the schedule at which the scans are labelled anew.
-_ROUNDS = (0.2, 0.45, 0.7)
-#: The share of the time that one round may take.
-_ROUND_SHARE = 0.07
+#: The shares of the training: on the labelled cases alone, and then after each labelling. Each is
+#: a whole schedule, because a network labels far better once its learning rate has fallen.
+_STAGES = 0.3, 0.3, 0.4
+#: The share of a later stage's time that its labelling may take.
+_LABELLING = 0.25
 
 
 @dataclass
 class SelfTraining:
-    """Each round goes on through the scans where the last one stopped. `drafted` counts those that
-    the network last learnt from."""
+    """Each labelling goes on through the scans where the last one stopped. `drafted` counts those
+    that the network last learnt from."""
 
     learner: NetworkLearner
     drafted: int = 0
 
     def train(self, member: Member, study: Study, name: str, recipe: Recipe, clock: Clock) -> State:
-        learner, feed = self.learner, self.learner.setup.feed
+        learner, feed, whole = self.learner, self.learner.setup.feed, State()
         rows = np.random.default_rng(learner.setup.seed).permutation(
             study.splits.rows("unlabelled")
         )
         if not (len(rows) and (label := learner.setup.task.drafter(member, study, feed))):
             return learner.train(member, study, name, recipe, clock)
-        whole, state = clock.left, learner.train(member, study, name, recipe, clock, _ROUNDS[0])
         try:
-            for until in (*_ROUNDS[1:], 1.0):
-                if state.progress >= until:
-                    continue  # a resumed run is past this round
-                seconds = _ROUND_SHARE * whole if learner.timed else np.inf
-                drafts = _drafts(label, rows, Clock(seconds, started=Clock.now()))
-                rows = np.roll(rows, -len(drafts))
-                kept = (feed.drafts | drafts).items()
-                feed.set_drafts({row: draft for row, draft in kept if draft})
-                self.drafted = len(feed.drafts)
-                rest = clock.part(1 / (1 - state.progress)) if learner.timed else clock
-                state = learner.train(member, study, name, recipe, rest, until)
+            for stage, share in enumerate(_STAGES):
+                own = clock.part(share / sum(_STAGES[stage:])) if learner.timed else clock
+                if stage:
+                    drafts = _drafts(
+                        label, rows, _LABELLING * own.left if learner.timed else np.inf
+                    )
+                    rows = np.roll(rows, -len(drafts))
+                    feed.set_drafts(
+                        {r: draft for r, draft in (feed.drafts | drafts).items() if draft}
+                    )
+                    self.drafted = len(feed.drafts)
+                title = f"{name}, with unlabelled scans ({stage})" if stage else name
+                _add(whole, learner.train(member, study, title, _shortened(recipe, share), own))
         finally:
             feed.set_drafts({})
-        return state
+        return whole
+
+
+def _shortened(recipe: Recipe, share: float) -> Recipe:
+    epochs, steps = (n and math.ceil(n * share) for n in (recipe.epochs, recipe.steps))
+    return replace(recipe, epochs=epochs, steps=steps)
+
+
+def _add(whole: State, stage: State) -> None:
+    """The history counts on from the stage before."""
+    before = whole.history[-1] if whole.history else {}
+    for row in stage.history:
+        counts = {
+            key: round(row[key] + before.get(key, 0), 2) for key in ("epoch", "step", "seconds")
+        }
+        whole.history.append(row | counts)
+    whole.step, whole.seconds = whole.step + stage.step, whole.seconds + stage.seconds
+    whole.best = stage.best
 
 
 def _drafts(
-    label: Callable[[int], list[np.ndarray]], rows: np.ndarray, clock: Clock
+    label: Callable[[int], list[np.ndarray]], rows: np.ndarray, seconds: float
 ) -> dict[int, list[np.ndarray]]:
-    """As many as the clock allows. A scan that got no plausible label has an empty list."""
-    own = []
+    """As many as the time allows. A scan that got no plausible label has an empty list."""
+    own, clock = [], Clock(max(seconds, 0.1), started=Clock.now())
     with bar("labelling") as show:
         for row in ranks.own_share(rows.tolist()):
             own.append((row, label(row)))

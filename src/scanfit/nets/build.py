@@ -55,8 +55,10 @@ class _NoFirstWeights(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def transfer(weights: dict[str, Tensor], network: nn.Module, origin: str) -> int:
-    """Copies the whole trunk, and what fits of a decoder; heads start anew. Returns the count.
+def transfer(
+    weights: dict[str, Tensor], network: nn.Module, origin: str, head: bool = False
+) -> int:
+    """Copies the whole trunk, and what fits of a decoder and the `head`. Returns the count.
 
     A user's segmentation module has no known parts. All that fits is copied, if that is most of it.
     """
@@ -65,7 +67,7 @@ def transfer(weights: dict[str, Tensor], network: nn.Module, origin: str) -> int
     taken = {
         name: tensor
         for name, tensor in weights.items()
-        if (name.startswith(("trunk.", "decoder.")) or not has_parts)
+        if (name.startswith(("trunk.", "decoder.", *["head."] * head)) or not has_parts)
         and name in own
         and own[name].shape == tensor.shape
     }

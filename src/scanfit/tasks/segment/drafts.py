@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from scanfit.dataset.study import Study
+from scanfit.dataset.target import IGNORED_CHANNEL
+from scanfit.io.annotations.labelmap import bounding_box
 from scanfit.model.member import Member
 from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import landmarks_of
@@ -16,6 +18,8 @@ from scanfit.tasks.segment.selection import harmless_rules, labelled_masks
 
 #: A draft is implausible if a structure has under this share of its least labelled size.
 _LEAST_SHARE = 0.1
+#: A voxel with a lower probability is left out of the loss.
+_SURE = 0.9
 
 
 @dataclass
@@ -29,10 +33,16 @@ class Drafter:
 
     def __call__(self, row: int) -> list[np.ndarray]:
         image = self.feed.store.arrays[row][0]
-        mask = winners_of(chances_of(self.member.plain, image, self.feed.device))
-        mask = cleaned(mask, self._rules)
-        plausible = (self._sizes(mask) >= _LEAST_SHARE * self._least).all()
-        return [mask, landmarks_of(mask)] if plausible else []
+        chances = chances_of(self.member.plain, image, self.feed.device)
+        found = winners_of(chances)
+        mask = cleaned(found, self._rules)
+        if (self._sizes(mask) < _LEAST_SHARE * self._least).any():
+            return []
+        landmarks = landmarks_of(mask)
+        mask[(chances.amax(0) < _SURE).cpu().numpy() & (mask == found)] = IGNORED_CHANNEL
+        if (axis := self.member.spec.slice_axis) is not None and len(landmarks):
+            _doubt_ends(np.moveaxis(mask, axis, 0))
+        return [mask, landmarks]
 
     @cached_property
     def _rules(self) -> list[Cleaning]:
@@ -45,3 +55,16 @@ class Drafter:
 
     def _sizes(self, mask: np.ndarray) -> np.ndarray:
         return np.array([np.count_nonzero(mask == at) for at in range(1, self.member.spec.outputs)])
+
+
+def _doubt_ends(slices: np.ndarray) -> None:
+    """A network misses the slices where a structure ends, and would learn to go on missing them.
+    So the background counts for nothing in the outermost slices that it found, and just beyond."""
+    span, *plane = bounding_box((slices > 0) & (slices != IGNORED_CHANNEL))
+    inward, outward = (span.stop - span.start) // 10 + 1, (span.stop - span.start) // 3 + 1
+    for start, stop in (
+        (span.start - outward, span.start + inward),
+        (span.stop - inward, span.stop + outward),
+    ):
+        end = slices[max(start, 0) : stop, *plane]
+        end[end == 0] = IGNORED_CHANNEL

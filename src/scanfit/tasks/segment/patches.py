@@ -13,6 +13,8 @@ from scanfit.pipeline.feed import Feed
 from scanfit.stats.bootstrap import mean_of_defined, ratio
 from scanfit.tasks.segment.sampling import Sampler
 
+#: The share of the batches in which labelled and unlabelled patches are pasted into each other.
+_PASTED = 0.5
 #: A target is its site's number times this, plus its channel.
 _SITE = IGNORED_CHANNEL + 1
 
@@ -42,7 +44,11 @@ class MaskPatches:
             rows = np.append(rows[:half], rng.choice(sorted(self.feed.drafts), half))
         images, masks = self.sampler.patches(rows, rng, training)
         targets = self._targets(masks.long(), rows)
-        return self.sampler.pasted(images, targets, rng) if mixes else (images, targets)
+        return (
+            self.sampler.pasted(images, targets, rng)
+            if mixes and rng.random() < _PASTED
+            else (images, targets)
+        )
 
     def _targets(self, masks: Tensor, rows: np.ndarray) -> Tensor:
         if not self._partial:
@@ -53,7 +59,9 @@ class MaskPatches:
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         logs, targets = outputs.float().flatten(2).log_softmax(dim=1), targets.flatten(1)
-        overlap, size = self._overlap(logs.exp(), targets).sum(dim=0)
+        counts = self._overlap(logs.exp(), targets)
+        # Pictures count alike, as in their figures. Patches of volumes are often empty, and pooled.
+        overlap, size = counts.unbind(1) if self._by_picture else counts.sum(dim=0)
         entropy = self._marginal(logs, targets) if self._partial else F.nll_loss(logs, targets)
         return entropy + 1 - ((2 * overlap + 1) / (size + 1)).mean()
 
@@ -78,6 +86,10 @@ class MaskPatches:
             found = found * self._known[:, targets].transpose(0, 1)
         return torch.stack([(found * truth).sum(dim=2), (found + truth).sum(dim=2)], dim=1)
 
+    @property
+    def _by_picture(self) -> bool:
+        return self.sampler.spec.is_pyramid and self.sampler.spec.dims == 2
+
     @cached_property
     def _sites(self) -> list[tuple[str, ...]]:
         """For each kind of site, the structures that are unknown there."""
@@ -85,7 +97,8 @@ class MaskPatches:
 
     @cached_property
     def _partial(self) -> bool:
-        return any(self._sites) or any(facts.get("ignores") for facts in self.feed.store.facts)
+        ignores = any(facts.get("ignores") for facts in self.feed.store.facts)
+        return ignores or any(self._sites) or bool(self.feed.drafts)
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, np.ndarray]:
