@@ -1,6 +1,7 @@
 """Plans as values: nothing here trains."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from scanfit.auto.fingerprint import Fingerprint
 from scanfit.auto.hardware import Speed
 from scanfit.auto.planner import Planner
 from scanfit.auto.request import Request
+from scanfit.dataset.anatomy import Anatomy
 from scanfit.recipe.options import TrainOptions, parse_options
 from scanfit.tasks.task import Task
 
@@ -49,7 +51,7 @@ def test_the_plan_never_shrinks_as_the_time_grows(fingerprint, seconds, factor, 
     for less, more in zip(short.frozen, long.frozen, strict=False):
         assert more.spec.name == less.spec.name and pixels(more.spec) >= pixels(less.spec)
         assert max(more.spec.taps) >= max(less.spec.taps)
-    if short.network:
+    if short.network and not short.network.spec.is_pyramid:
         less, more = (
             (next(at for at, name in enumerate(FAMILIES) if name in spec.name), pixels(spec))
             for spec in (short.network.spec, long.network.spec)
@@ -97,3 +99,54 @@ def test_with_epochs_the_time_changes_nothing():
 @given(st.integers(8, 100_000), st.floats(1, 3000))
 def test_every_candidate_has_the_users_size(train, seconds):
     assert {c.spec.shape for c in plan(data(train), seconds, size=56).candidates} == {(56, 56)}
+
+
+def masks(shape, chords, spacing=None, train=100, body=None):
+    anatomy = Anatomy((chords,), body or shape, body or (1,) * len(shape))
+    spacing = spacing or (1,) * len(shape)
+    extent = tuple(side * mm for side, mm in zip(shape, spacing, strict=True))
+    return replace(data(train, shape, "segment"), anatomy=anatomy, spacing=spacing, extent=extent)
+
+
+def test_the_resolution_follows_the_thinnest_structure():
+    lesion, vessels = (plan(masks((600, 600), (n, n)), 180) for n in (200, 5))
+    assert lesion.preprocessing.shape == lesion.network.spec.shape == (192, 192)
+    assert vessels.preprocessing.shape == (600, 600) and vessels.preprocessing.limit >= 600
+    assert vessels.network.spec.shape == (96, 96)
+    assert (lesion.network.spec.detail, vessels.network.spec.detail) == (0, 1)
+
+
+def test_volumes_are_sliced_across_their_thick_axis_and_small_ones_get_a_u_net():
+    thick = plan(masks((20, 256, 256), (3, 9, 9), (6, 1, 1)), 600)
+    assert (thick.network.spec.slice_axis, thick.network.spec.context) == (0, 0)
+    assert thick.preprocessing.spacing[0] == 6
+    assert plan(masks((200, 200, 200), (9, 9, 9)), 600).network.spec.context == 1
+    assert plan(masks((35, 50, 35), (5, 5, 5)), 600).network.spec.name == "light"
+    assert plan(masks((200, 200), (9, 9)), 600, init="none").network.spec.name == "light"
+
+
+def test_only_large_bodies_in_a_small_region_get_a_coarse_pass():
+    organ = masks((512, 512, 300), (80, 80, 80), body=(150, 150, 120))
+    lesions = replace(organ, anatomy=replace(organ.anatomy, smallest=(6, 6, 5)))
+    assert plan(organ, 600).network.spec.scout >= 3
+    assert plan(lesions, 600).network.spec.scout == 1
+
+
+def test_few_cases_are_turned_further_unless_they_have_twins():
+    few = masks((200, 200, 10), (9, 9, 3), (1, 1, 9), train=4)
+    twins = replace(few, anatomy=replace(few.anatomy, has_twins=True))
+    turns = [
+        plan(each, 60).recipe.augment.degrees for each in (few, replace(few, train=900), twins)
+    ]
+    assert turns == [180, 20, 20]
+
+
+@given(st.floats(1, 3000), st.floats(1, 3), st.sampled_from([4, 15, 200]), st.sampled_from([1, 50]))
+def test_a_network_for_masks_gets_no_poorer_with_more_time(seconds, factor, chord, speed):
+    def rank(found):
+        kinds = [kind in found.recipe.model for kind in ("mobile", "atto", "tiny")]
+        return kinds.index(True), found.network.seconds, bool(found.then)
+
+    pictures = masks((500, 700), (chord, chord))
+    short, long = (rank(plan(pictures, seconds * n, speed)) for n in (1, factor))
+    assert all(more >= less - 1e-6 for less, more in zip(short, long, strict=True))

@@ -8,7 +8,6 @@ from scanfit.pipeline.resizing import Graph
 from scanfit.tasks.decision import Cleaning
 from scanfit.tasks.segment.cleaning import cleaned, dice_after, harmless, in_graph
 
-
 NONE = Cleaning()
 
 

@@ -72,7 +72,7 @@ def test_a_run_goes_on_from_another(trained, tmp_path):
 
 
 def test_a_second_network_is_judged_beside_the_first(tmp_path, monkeypatch):
-    monkeypatch.setattr(design, "_ENOUGH_PATCHES", 1)
+    monkeypatch.setattr(design, "_ENOUGH_PIXELS", 1)
     monkeypatch.setattr("scanfit.auto.planner.Planner._most_steps", lambda *_: 4)
     monkeypatch.setattr(selection, "_WORTH_A_PASS", -1)
     run = scanfit.train(scans(24, (64, 64)), out=tmp_path, **OPTIONS)

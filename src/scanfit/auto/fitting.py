@@ -69,7 +69,7 @@ class Fitter:
 
     @cached_property
     def second(self) -> "Fitter | None":
-        return self.plan.then and Fitter(self.plan.then, self.request, self.setup)
+        return Fitter(self.plan.then, self.request, self.setup) if self.plan.then else None
 
     @cached_property
     def timing(self) -> Timing:
@@ -188,6 +188,7 @@ class Fitter:
         model.members = [each.member for each in kept]
         outcomes = task.assess(model, study, feed.store, rows, outputs) if len(rows) else None
         methods = [e.method + f" (weight {e.member.weight:.2f})" * (len(kept) > 1) for e in kept]
+        methods[-1] += task.afterwards(model)
         if outcomes and len(tried) == 1:
             scores = [task.headline(outcomes)]
         leaderboard = [self._entry(study, e, last.rows, s) for e, s in zip_longest(tried, scores)]

@@ -20,11 +20,11 @@ from scanfit.recipe.recipe import Augment
 
 @dataclass(frozen=True)
 class Encoder:
-    """`rate` is pixels per second in training. It is worth its cost if it gets `patches`."""
+    """`rate` is pixels per second in training. It is worth its cost if it sees `pixels`."""
 
     model: str
     rate: float
-    patches: float
+    pixels: float
     settings: dict[str, Any]
 
 
@@ -37,12 +37,12 @@ _FIXED = {"frozen_layers": ("*.conv_dw",)}
 #: Cheapest first. The last stage sees more than a small patch holds, so patches go without it.
 _FOR_PATCHES = (
     Encoder(_ATTO, 8e5, 0, _MUON | _FIXED | {"depth": 3}),
-    Encoder(_TINY, 1.6e5, 40_000, _ADAM | _FIXED | {"depth": 3, "trunk_lr_share": 0.1}),
+    Encoder(_TINY, 1.6e5, 6e8, _ADAM | _FIXED | {"depth": 3, "trunk_lr_share": 0.1}),
 )
 _FOR_PICTURES = (
     Encoder("mobilenetv3_large_100.ra_in1k", 1.4e6, 0, _ADAM | {"trunk_lr_share": 0.4}),
-    Encoder(_ATTO, 1e6, 4000, _ADAM | _FIXED | {"trunk_lr_share": 0.2}),
-    Encoder(_TINY, 1.8e5, 8000, _ADAM | _FIXED | {"trunk_lr_share": 0.05}),
+    Encoder(_ATTO, 1e6, 1.7e8, _ADAM | _FIXED | {"trunk_lr_share": 0.2}),
+    Encoder(_TINY, 1.8e5, 6e8, _ADAM | _FIXED | {"trunk_lr_share": 0.05}),
 )
 #: Another kind of network makes other mistakes, and so is the best partner in an ensemble.
 PARTNER = Encoder("efficientnet_b0.ra_in1k", 7e5, 0, _ADAM | {"trunk_lr_share": 0.4})
@@ -54,8 +54,8 @@ _THICK = 3
 #: Pixels per second in prediction, and the share of the time that the held-out cases may take.
 _PREDICTION_RATE, _PREDICTION_SHARE = 2.2e6, 0.3
 _MOST_VOXELS, _LARGEST_SIDE = 3e7, 2048
-#: One network gains little from more patches than this. The rest of the time goes to a partner.
-_ENOUGH_PATCHES = 50_000
+#: One network gains little from more pixels than this. The rest of the time goes to a partner.
+_ENOUGH_PIXELS = 2e9
 
 
 @dataclass(frozen=True)
@@ -170,10 +170,14 @@ class MaskDesign:
         slices are too unlike their neighbours to gain by them."""
         return int(self.data.dims == 3 and self.data.channels == 1 and not self.is_thick)
 
-    def encoder(self, patch: tuple[int, ...]) -> Encoder:
-        """The richest that gets enough patches."""
-        ladder = _FOR_PICTURES if self.takes_whole else _FOR_PATCHES
-        return [each for each in ladder if self._patches(each, patch) >= each.patches][-1]
+    @property
+    def _ladder(self) -> tuple[Encoder, ...]:
+        return _FOR_PICTURES if self.takes_whole else _FOR_PATCHES
+
+    @property
+    def encoder(self) -> Encoder:
+        """The richest that sees enough."""
+        return [each for each in self._ladder if self.work * each.rate >= each.pixels][-1]
 
     def settings(self, encoder: Encoder | None, is_delicate: bool) -> dict[str, Any]:
         """Values of the recipe. Whole pictures are large, and learn sooner in small batches."""
@@ -199,14 +203,10 @@ class MaskDesign:
             colour=0.2 * ((data.dims, data.channels) == (2, 3)),
         )
 
-    def share_of_first(self, patch: tuple[int, ...]) -> float:
+    @property
+    def share_of_first(self) -> float:
         """Of the time. The richest encoder keeps at least half, and enough to learn all it can."""
-        richest = (_FOR_PICTURES if self.takes_whole else _FOR_PATCHES)[-1]
-        share = max(0.5, _ENOUGH_PATCHES / self._patches(richest, patch))
-        return share if share < 0.8 else 1
-
-    def _patches(self, encoder: Encoder, patch: tuple[int, ...]) -> float:
-        return self.work * encoder.rate / math.prod(patch[axis] for axis in self.axes)
+        return float(np.clip(_ENOUGH_PIXELS / (self.work * self._ladder[-1].rate), 0.5, 1))
 
     def completed(self, spec: NetSpec) -> NetSpec:
         thinnest = self._anatomy.thickness(self.axes) * self.scale[self.axes].mean()

@@ -192,11 +192,11 @@ class Planner:
         assert self._pyramid is not None
         request, volume = self.request, self._volume(plan.preprocessing)
         design = replace(self._pyramid, prepared=volume)
-        patch, is_free = design.patch(volume), not (request.named or request.start or self.alone)
-        share = design.share_of_first(patch) if is_free and request.timed else 1
-        first = self._with_encoder(plan, design, design.encoder(patch), seconds * share)
-        if share == 1 or request.changes:
-            return replace(first, network=first.network and replace(first.network, seconds=seconds))
+        is_free = request.timed and not (request.named or request.changes or self.alone)
+        share = design.share_of_first if is_free else 1
+        first = self._with_encoder(plan, design, design.encoder, seconds * share)
+        if share > 0.8:  # the first takes what is too little for another
+            return first
         if design.data.dims == 2 or design.is_thick:
             return replace(
                 first, then=self._with_encoder(plan, design, PARTNER, seconds * (1 - share))

@@ -167,6 +167,10 @@ class Task:
         model.decision = self.decide(study, rows, outputs, rule)
         return []
 
+    def afterwards(self, model: Model) -> str:
+        """For the Methods, what `settle` added to the members. It goes on from their sentence."""
+        return ""
+
     def drafter(
         self, member: Member, study: Study, feed: Feed
     ) -> Callable[[int], list[Any]] | None:

@@ -108,6 +108,17 @@ class Segment(Task):
 
         return [("dice", score) for score in select(model, study, store, rows)]
 
+    def afterwards(self, model: Model) -> str:
+        rules = self.stated(model.decision)["cleaning"].items()
+        steps = ["predictions are averaged with a mirror image's"] * any(
+            m.views for m in model.members
+        )
+        steps += [
+            f"for {'all values together' if at == 'all' else f'the value {at}'}, {rule}"
+            for at, rule in rules
+        ]
+        return "".join(f"; {step}" for step in steps)
+
     def pooled(self, model: Model, *folds: Any) -> tuple[Decision, Outcomes]:
         """The folds' ensemble is cleaned as the first fold's model is."""
         return model.decision, super().pooled(model, *folds)[1]
