@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from scanfit.clock import Clock
-from scanfit.dataset.duplicates import find_copies, merged, signatures
+from scanfit.dataset.duplicates import find_copies, first_equal, merged, signatures
 from scanfit.dataset.kinds import describe, strangers
 from scanfit.dataset.patients import header_ids, possible_patients, token
 from scanfit.dataset.relatives import find_relatives
@@ -98,13 +98,15 @@ def sort_out(
     own = np.array([glance.signature for glance in glances])
     copies = find_copies(np.concatenate([own, memory.seen[~flags], memory.set_aside]))
     is_labelled = np.isin(copies[:count], copies[count:]) | np.isin(digests, splits["digest"])
-    copies = merged(copies[:count], np.array(digests))
+    same = merged(first_equal(own), np.array(digests))
+    copies = merged(copies[:count], same)
+    groups = splits.get("group", splits["patient"]).to_numpy()  # earlier runs have no groups
     kin = merged(
-        np.append(copies, count + splits["group"].to_numpy()),
+        np.append(copies, count + groups),
         *_same_patient(cases, glances, memory, splits["image"].tolist()),
     )
     kin, of_run = np.split(kin, [count])
-    causes[np.setdiff1d(np.arange(count), np.unique(copies, return_index=True)[1])] = REPEATED
+    causes[np.setdiff1d(np.arange(count), np.unique(same, return_index=True)[1])] = REPEATED
     causes[[glance.is_blank for glance in glances]] = OTHER_KIND
     if memory.looks.size:
         looks = np.array([glance.look for glance in glances])
