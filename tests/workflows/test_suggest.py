@@ -221,7 +221,7 @@ def test_coloured_masks_of_pictures(tmp_path):
     def mask(number):
         return np.where((made.picture(number, True) > 160)[..., None], (0, 255, 0), 0).astype("u1")
 
-    for number in range(8):
+    for number in range(7):
         folder = "data/images" if number < 6 else "pool"
         made.save(tmp_path / f"{folder}/{number}.png", made.picture(number, True)[:, :28].copy())
     for number in range(6):
@@ -229,9 +229,10 @@ def test_coloured_masks_of_pictures(tmp_path):
     run = scanfit.train(tmp_path / "data", out=tmp_path / "run", **made.QUICK)
     turned = Image.Exif()
     turned[274] = 6
-    made.save(tmp_path / "pool/8.jpg", made.picture(8)[:28], exif=turned, quality=95)
+    stored = np.rot90(made.picture(7, True)[:, :28]).copy()
+    made.save(tmp_path / "pool/7.jpg", stored, exif=turned, quality=95)
     table = scanfit.suggest(run.folder, tmp_path / "pool", out=tmp_path / "round")
-    assert sorted(table["draft"]) == ["6.seg.nrrd", "7.seg.nrrd", "8.png"]
+    assert sorted(table["draft"]) == ["6.seg.nrrd", "7.png"]
     draft, wanted = tmp_path / "round/6.seg.nrrd", mask(6)[:, :28].any(axis=2)
     assert sitk.ReadImage(draft).GetMetaData("Segment0_Color") == "0 1 0"
     saved(draft, wanted.T[..., None].astype("u1"))
@@ -247,3 +248,10 @@ def test_the_choice_spreads_over_what_is_doubted_and_unlabelled():
     rest = np.zeros((41, 1)), looks[20:30], np.arange(41), np.zeros(41, bool)
     assert [each.row // 10 for each in choose(doubts, looks, *rest, 2)] == [0, 1]
     assert sorted(each.row for each in choose(doubts, looks, *rest, 50)) == list(range(41))
+
+
+def test_a_run_of_an_earlier_format_suggests(tmp_path):
+    for number in range(500, 504):
+        made.save(tmp_path / f"pool/{number}.png", made.picture(number, number % 2))
+    run = Path(__file__).parents[1] / "model/format-2"
+    assert len(scanfit.suggest(run, tmp_path / "pool", count=2, out=tmp_path / "round")) == 2

@@ -141,4 +141,4 @@ def altered_copies(cases: list[Case], memory: SeenImages) -> np.ndarray:
         return np.zeros(len(cases), bool)
     scans = survey(Manifest(cases), DEFAULT_LIMIT, Clock()).require_sound()
     numbers = find_relatives(scans, memory.labelled_sketches)[1]
-    return np.isin(*np.split(numbers, [len(cases)]))
+    return np.isin(numbers[: len(cases)], numbers[len(cases) :])

@@ -45,8 +45,8 @@ def labels_among(cases: list[Case], facts: list[Facts]) -> tuple[list[int], list
     rows = [row for row in range(len(cases)) if row not in dropped]
     if count := sum(was_suggested(cases[row], facts[row]) for row in rows):
         text = (
-            f"{count} cases were chosen by `scanfit suggest` as hard ones. scanfit puts none of "
-            "them into a test or validation split, as they don't stand for the usual scans."
+            f"{count} cases were chosen by `scanfit suggest` as hard ones. Figures on them don't "
+            "stand for the usual scans, so `train` draws no test or validation case from them."
         )
         found.append(Finding("suggested", text))
     return rows, found

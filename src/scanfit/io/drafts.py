@@ -84,8 +84,8 @@ def read_record(folder: Path) -> list[Suggestion]:
 
     def suggestion(own: dict[str, Any]) -> Suggestion:
         segments = {int(value): name for value, name in own["segments"].items()}
-        read = {"image": source(own["image"]), "marks": tuple(own["marks"]), "segments": segments}
-        return Suggestion(**own | read)
+        image, marks = source(own["image"]), tuple(own["marks"])
+        return replace(Suggestion(**own), image=image, marks=marks, segments=segments)
 
     try:
         record = read_json(folder / RECORD)

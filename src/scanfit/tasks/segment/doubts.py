@@ -73,7 +73,7 @@ class MaskDoubts(Doubts):
     def drafted(
         self, chosen: list[Suggestion], names: list[str], outputs: Outputs
     ) -> list[Suggestion]:
-        target, failures, done = self.model.target, Failures(), []
+        target, failures, done = self.model.target, Failures(), list[Suggestion]()
         parts = parts_of(target)
         # Slicer numbers the segments anew when it exports them as a plain mask.
         exported = {0: 0} | {part.values[0]: at for at, part in enumerate(parts, 1)}
