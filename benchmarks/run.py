@@ -13,6 +13,7 @@ import race
 import rates
 import scale
 import speed
+import suggesting
 import volumes
 import xrays
 from harness import Bench
@@ -21,6 +22,7 @@ BENCHMARKS = {
     function.__name__.replace("_", "-"): function
     for module in (
         masks,
+        suggesting,
         medmnist_sets,
         race,
         ladder,

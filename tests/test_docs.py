@@ -39,6 +39,9 @@ def test_the_manuals_commands_run(page, tmp_path, monkeypatch):
         made.class_folders(tmp_path / name, 24, first=100 * number)
     made.class_folders(tmp_path / "knees", 30, names="01234")
     made.mask_folders(tmp_path / "scans", 10)
+    made.mask_folders(tmp_path / "five", 5)
+    for number in range(20, 26):
+        made.nifti(tmp_path / f"others/{number}.nii.gz", made.volume(number)[0])
     made.table(tmp_path, [f"t/{n}.png,{n % 2},{n // 2}" for n in range(24)], "image,label,patient")
     ran = 0
     for language, block in re.findall(

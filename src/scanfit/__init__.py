@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from scanfit.workflows.predict import predict
     from scanfit.workflows.pretrain import pretrain
     from scanfit.workflows.search import search
+    from scanfit.workflows.suggest import suggest
     from scanfit.workflows.summary import summary
     from scanfit.workflows.train import train
 
@@ -48,6 +49,7 @@ __all__ = [
     "predict",
     "pretrain",
     "search",
+    "suggest",
     "summary",
     "train",
 ]

@@ -94,6 +94,13 @@ def predict(run: Run, inputs: Inputs, out: Out, **options: Any) -> None:
 
 
 @app.command()
+@with_options(typed.SuggestOptions)
+def suggest(run: Run, inputs: Inputs, out: Out, **options: Any) -> None:
+    """Say which scans to label next, and write draft masks to correct."""
+    scanfit.suggest(run, inputs, out=out, **options)
+
+
+@app.command()
 @with_options(typed.ExplainOptions)
 def explain(run: Run, inputs: Inputs, out: Out, **options: Any) -> None:
     """Draw where the model finds its evidence."""

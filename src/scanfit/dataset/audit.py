@@ -84,7 +84,7 @@ def _counts(study: Study, marks: dict[str, np.ndarray]) -> dict[str, dict[str, i
     if any(study.survey.patient_ids):
         patients = study.survey.patients
         counts["patients"] = {name: len(set(patients[rows])) for name, rows in splits.items()}
-    if len(sites := np.unique(study.dealer.sites)) > 1:
+    if len(sites := study.sites) > 1:
         marks = marks | {f"site {site}": study.dealer.sites == site for site in sites}
     for title, has in marks.items():
         counts[title] = {name: int(has[rows].sum()) for name, rows in splits.items()}

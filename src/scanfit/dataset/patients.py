@@ -39,7 +39,7 @@ class Patients:
 def header_ids(scan: Scan) -> dict[str, str]:
     """What the cache keeps of a DICOM header's ids: tokens, never the ids themselves."""
     patient = "" if scan.patient.lower() in _PLACEHOLDERS else scan.patient
-    return {"patient": _token(patient), "study": _token(scan.study)}
+    return {"patient": token(patient), "study": token(scan.study)}
 
 
 def patient_ids(cases: list[Case], headers: list[dict[str, str]]) -> list[str]:
@@ -51,7 +51,7 @@ def find_patients(cases: list[Case], headers: list[dict[str, str]]) -> Patients:
     rows, sites = range(len(cases)), [case.site for case in cases]
     studies = [header["study"] for header in headers]
     public = {row: name for row in rows if not cases[row].patient and (name := _public(cases[row]))}
-    given = [_token(case.patient or public.get(row, "")) for row, case in enumerate(cases)]
+    given = [token(case.patient or public.get(row, "")) for row, case in enumerate(cases)]
     in_headers = [header["patient"] for header in headers]
     stated = [one or other for one, other in zip(given, in_headers, strict=True)]
     given, in_headers, studies = (
@@ -81,7 +81,7 @@ def possible_patients(
     folders for one person: leaving an unlabelled scan out costs little, and a leak costs much.
     """
     rows, nowhere = range(len(cases)), [""] * len(cases)
-    given = [_token(case.patient.rpartition("/")[2] or _public(case)) for case in cases]
+    given = [token(case.patient.rpartition("/")[2] or _public(case)) for case in cases]
     studies, real = [header["study"] for header in headers], set(settled)
     signs = []
     for ids in (given, [header["patient"] for header in headers], studies):
@@ -111,7 +111,7 @@ def numbered(keys: dict[int, str], count: int) -> np.ndarray:
 
 def record_numbers(ids: list[str]) -> np.ndarray:
     """A hash of each id that means the same person in other data too, else 0."""
-    return np.array([int(token[1:], 16) if token[:1] == "#" else 0 for token in ids], np.int64)
+    return np.array([int(one[1:], 16) if one[:1] == "#" else 0 for one in ids], np.int64)
 
 
 def _public(case: Case) -> str:
@@ -148,11 +148,11 @@ def _without_dummies(ids: list[str], studies: list[str], sites: Sequence[str]) -
     return ["" if name in dummies else name for name in ids]
 
 
-def _token(patient: str) -> str:
+def token(patient: str) -> str:
     """An id with five digits or more is marked. A shorter one recurs at any other hospital."""
     return patient and "#" * (sum(map(str.isdigit, patient)) >= 5) + fingerprint(patient)[:15]
 
 
 def _name_token(key: str) -> str:
     """Marked only for a long number that counts through all the data, unlike `case_00001`."""
-    return _token(key).lstrip("#" if "/" in key else "")
+    return token(key).lstrip("#" if "/" in key else "")

@@ -18,6 +18,7 @@ from scanfit.dataset.splits import (
     make_splits,
     thinned,
 )
+from scanfit.dataset.suggested import is_accepted_draft
 from scanfit.dataset.survey import Survey
 from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError
@@ -35,12 +36,18 @@ class SeenImages:
 
     `patients` are the `Survey.record_numbers` of the seen ones. `sketches` are of as many seen
     images as fit. They find an image again after it was cropped, turned or mirrored.
+    `unlabelled` marks those of `seen` that had no label. `dataset/pool.py` adds the other fields.
     """
 
     seen: np.ndarray
     set_aside: np.ndarray
     patients: np.ndarray
     sketches: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
+    unlabelled: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    ids: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
+    looks: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    look_patients: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    labelled_sketches: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,7 @@ class Study:
     @property
     def sites(self) -> list[str]:
         """Those of the labelled cases."""
-        return sorted({case.site for case in self.survey.labelled.cases})
+        return sorted({case.site for case in self.survey.labelled.cases} - {""})
 
     @cached_property
     def leaking(self) -> np.ndarray:
@@ -94,7 +101,10 @@ class Study:
         seen = np.concatenate([self.inherited.seen, self.signatures[learnt]])
         patients = np.union1d(self.inherited.patients, self.survey.record_numbers[learnt])
         set_aside = self.signatures[self.splits.rows("test")]
-        return SeenImages(seen, set_aside, patients[patients > 0], self._sketches_to_keep(learnt))
+        before = np.resize(self.inherited.unlabelled, len(self.inherited.seen))
+        bare = np.append(before, (self.splits.names[learnt] == UNLABELLED) | (not self.target))
+        sketches = self._sketches_to_keep(learnt)
+        return SeenImages(seen, set_aside, patients[patients > 0], sketches, bare)
 
     def _sketches_to_keep(self, rows: np.ndarray) -> np.ndarray:
         """First one of each group, then the inherited ones, then the others."""
@@ -120,7 +130,8 @@ class Study:
         held = np.isin(self.groups[learnt], self.groups[rows[rows < count]])
         splits = self.splits.moved(learnt[held], UNUSED).moved(learnt[~held], "train")
         share = _val_fraction(self.truth[:count])
-        val = self.dealer.take(learnt[~held], share, 1, at_least_one=True)
+        usual = ~np.isin(self.groups[learnt], self.groups[self.survey.suggested])
+        val = self.dealer.take(learnt[~held & usual], share, 1, at_least_one=True)
         study = replace(self, splits=splits.moved(val, "val")).without_small_validation(given=True)
         if self.kin is not None:
             extra, out = splits.rows(UNLABELLED), np.append(rows, study.splits.rows("val"))
@@ -132,6 +143,7 @@ class Study:
         """With very few labels, all go to training. A `given` split only if that is asked for."""
         val, learnt = self.splits.rows("val"), self.splits.rows("train", "val")
         classes = self.truth.shape[1] if self.truth.dtype == bool else 0
+        learnt = learnt[~self.survey.suggested[learnt]]
         few = len(np.unique(self.groups[learnt])) <= max(FEW_GROUPS, _FEW_PER_CLASS * classes)
         if not few or (not given and any(self.survey.cases[row].split == "val" for row in val)):
             return self
@@ -196,9 +208,11 @@ def make_study(
     if all_test:
         splits = Splits(
             np.where((given == "test") | ~np.isin(sites, sites[given == "test"]), "test", UNUSED)
-        )
+        ).moved(np.flatnonzero(list(map(is_accepted_draft, cases, survey.store.facts))), UNUSED)
     else:
         given[[row for rows in contradictory for row in rows if not given[row]]] = EXCLUDED
+        hard = survey.suggested & (given == "")
+        given[hard] = UNUSED  # so that the others are split as they were without them
         splits = make_splits(
             given,
             dealer,
@@ -207,6 +221,8 @@ def make_study(
             seen=seen_before,
             set_aside=kept_aside,
         )
+        held = np.isin(dealer.groups, dealer.groups[splits.rows("val", "test")]) | kept_aside
+        splits = splits.moved(np.flatnonzero(hard & ~held), "train")
     if label_fraction < 1:
         splits = thinned(splits, dealer, label_fraction)
     return Study(

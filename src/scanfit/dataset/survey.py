@@ -18,11 +18,13 @@ from scanfit.dataset.mask_labels import mask_finding
 from scanfit.dataset.matching import matched
 from scanfit.dataset.patients import header_ids, patient_ids, record_numbers
 from scanfit.dataset.problems import by_cause, structure_findings, unusable
-from scanfit.dataset.structures import Structures, unify
+from scanfit.dataset.structures import Structures
+from scanfit.dataset.suggested import labels_among, unify_with_drafts, was_suggested
 from scanfit.dataset.target import MAX_CLASSES, Target
 from scanfit.errors import ScanfitError
 from scanfit.io.annotations import read_annotations
 from scanfit.io.annotations.labelmap import relabelled, value_sizes
+from scanfit.io.drafts import carried_marks, mark_of
 from scanfit.io.findings import Finding
 from scanfit.io.geometry import resize, resize_nearest
 from scanfit.io.manifest import Case, Manifest
@@ -99,7 +101,7 @@ class Survey:
             own, more = self.before.structures, len(self.cases) - len(self.before.cases)
             unknown = own.unknown + [min(own.unknown, key=len)] * more
             return replace(own, lookups=own.lookups + [{0: 0}] * more, unknown=unknown)
-        found = unify(self.cases, [_NO_MASK | facts for facts in self.store.facts])
+        found = unify_with_drafts(self.cases, [_NO_MASK | facts for facts in self.store.facts])
         return matched(found, self.model) if self.model else found
 
     @cached_property
@@ -122,6 +124,11 @@ class Survey:
     def record_numbers(self) -> np.ndarray:
         """A hash of each patient id that means the same person in other data too, else 0."""
         return record_numbers(self.patient_ids)
+
+    @cached_property
+    def suggested(self) -> np.ndarray:
+        """Which cases were labelled because `suggest` found them hard."""
+        return np.array(list(map(was_suggested, self.cases, self.store.facts)), bool)
 
     def problems(self) -> dict[int, str]:
         """By row, why a case can't be used."""
@@ -191,7 +198,7 @@ def survey(manifest: Manifest, limit: int, clock: Clock) -> Survey:
     def key(source: Source | None, split: str) -> object:
         if source is None or source.files:
             return source and (source.name, split, *map(stamped, stored_in(source)))
-        return _digest(source)
+        return digest_of(source)
 
     keys = [
         fingerprint(
@@ -206,7 +213,10 @@ def survey(manifest: Manifest, limit: int, clock: Clock) -> Survey:
         for case in manifest.cases
     ]
     store = Store(keys, lambda row: decode(manifest.cases[row], limit), "reading", clock)
-    return Survey(manifest, store)
+    rows, findings = labels_among(manifest.cases, store.facts)
+    if not rows:
+        raise ScanfitError(f"There is no label yet. {findings[0]}")
+    return Survey(replace(manifest, findings=manifest.findings + findings), store).only(rows)
 
 
 def shrunk(scan: Scan, limit: int) -> Scan:
@@ -248,7 +258,7 @@ def decode(case: Case, limit: int) -> Item:
         "modality": scan.modality,
         "view": scan.view,
         "ids": header_ids(scan),
-        "digest": _digest(case.image),
+        "digest": digest_of(case.image),
     }
     arrays = [small.pixels, thumbnail(small)]
     if labels is not None:
@@ -261,11 +271,13 @@ def decode(case: Case, limit: int) -> Item:
             "legend": [(int(v), entry.name, entry.colour) for v, entry in labels.legend.items()],
             "numbered": labels.numbered,
             "notes": labels.notes,
+            "mark": mark_of(labels.values),
+            "carried": carried_marks(case.annotations),
         }
     return arrays, facts
 
 
-def _digest(source: Source) -> str:
+def digest_of(source: Source) -> str:
     """Of the content alone, so that it survives a move or a new name."""
     if source.array is not None:
         return hashlib.sha256(source.array.tobytes()).hexdigest()[:16]

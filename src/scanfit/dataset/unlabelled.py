@@ -16,7 +16,7 @@ from scanfit.dataset.splits import UNLABELLED, Splits
 from scanfit.dataset.study import Study
 from scanfit.dataset.survey import Survey, decode, survey
 from scanfit.io.findings import Finding
-from scanfit.io.layouts.inventory import unused
+from scanfit.io.layouts.inventory import without_files
 from scanfit.io.layouts.unlabelled import offer
 from scanfit.io.manifest import Manifest
 from scanfit.parallel import workers
@@ -83,10 +83,8 @@ def _not_about(findings: list[Finding], data: Manifest, found: Manifest) -> list
     for finding in dict.fromkeys(findings):
         if finding.kind == "unlabelled":
             kept += offer([case for case in data.unanswered if id(case) not in taken])
-        elif finding.kind != "unused" or names.isdisjoint(finding.files):
-            kept.append(finding)
-        elif files := [file for file in finding.files if file not in names]:
-            kept.append(unused(finding.text.partition(": ")[2].removesuffix("."), files))
+        else:
+            kept += without_files([finding], names)
     return kept
 
 

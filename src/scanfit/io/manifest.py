@@ -7,6 +7,7 @@ from unicodedata import normalize
 
 from scanfit.errors import ScanfitError
 from scanfit.io.annotations.labelmap import Annotation
+from scanfit.io.drafts import Suggestion
 from scanfit.io.findings import Finding
 from scanfit.io.scan import Source
 
@@ -41,6 +42,7 @@ class Case:
     fold: str = ""
     patient_is_folder: bool = False
     columns: dict[str, str] = field(default_factory=dict)
+    suggestion: Suggestion | None = None
 
 
 @dataclass

@@ -105,6 +105,10 @@ class PredictOptions(_Precision, total=False):
     ]
 
 
+class SuggestOptions(_Precision, total=False):
+    count: Annotated[int, "How many scans to suggest ({}).", _whole(1), 10]
+
+
 class _Output(_Precision, total=False):
     report_images: Annotated[bool, "Show patients' images in the report.", True]
 
@@ -188,7 +192,7 @@ class SearchOptions(_Labelled, total=False):
 
 
 _ALL = SearchOptions.__annotations__ | PretrainOptions.__annotations__
-_ALL |= PredictOptions.__annotations__
+_ALL |= PredictOptions.__annotations__ | SuggestOptions.__annotations__
 _ALL |= TrainOptions.__annotations__  # Each item of a search's list gets the check of `train`.
 DEFAULTS = {
     name: value

@@ -19,6 +19,7 @@ from scanfit.stats.agreement import EXPLAINED, TITLES, agreement, bland_altman, 
 from scanfit.stats.bootstrap import SMOOTH, Support, effective_patients, interval_text, ratio
 from scanfit.stats.summary import Outcomes
 from scanfit.tasks.decision import Decision
+from scanfit.tasks.doubts import NumberDoubts
 from scanfit.tasks.mirror import safe_for_classes
 from scanfit.tasks.reporting import Chart, Example, Figures, Reporting, not_above
 from scanfit.tasks.task import PerImage
@@ -181,6 +182,9 @@ class Regress(PerImage):
         values = (outputs[:, 0] * decision.scale[0] + decision.bias[0]) * spread + mean
         margin = math.nan if decision.margin is None else decision.margin
         return values, values - margin, values + margin
+
+    def doubts(self, model: Model) -> NumberDoubts:
+        return NumberDoubts(model)
 
     def columns(self, decision: Decision, outputs: np.ndarray) -> dict[str, Any]:
         found = self.graph_outputs(decision, outputs.astype(float))

@@ -19,6 +19,7 @@ from scanfit.errors import ScanfitError
 from scanfit.files import Outputs, remove_temporaries, write_csv
 from scanfit.pipeline.stream import Failures, stream
 from scanfit.tasks.decision import Decision
+from scanfit.tasks.doubts import Doubts
 from scanfit.tasks.reporting import Example, Figures, Pretraining, Reporting
 
 if TYPE_CHECKING:
@@ -237,6 +238,10 @@ class Task:
     def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
         """A map for a prepared image, and its picture."""
         raise NotImplementedError
+
+    def doubts(self, model: Model) -> Doubts:
+        """What `suggest` asks of the model."""
+        raise ScanfitError(f"A {self.name} model learns from no labels, so it can suggest none.")
 
     def graph_outputs(self, decision: Decision, outputs: Tensor) -> tuple[Tensor, ...]:
         """From the members' weighted outputs to those that are `exported`."""

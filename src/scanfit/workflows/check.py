@@ -31,14 +31,16 @@ def check(
     checked = parse_options(options, CheckOptions)
     manifest = find(gather(data, *more), **checked.layout)
     surveyed = survey(manifest, DEFAULT_LIMIT, Clock())
-    if len(surveyed.problems()) == len(manifest.cases):
+    if len(surveyed.problems()) == len(surveyed.cases):
         found = Audit("no usable images", {}, {}, manifest.findings)
     else:
         task, study = study_of(surveyed.sound_part(), checked)
         found = task.audit(study := study.without_small_validation())
         if checked.unlabelled:
             choices = Choices(**checked.layout)
-            scans = find_unlabelled(checked.unlabelled, manifest, study.survey.dims, choices)
+            scans = find_unlabelled(
+                checked.unlabelled, surveyed.manifest, study.survey.dims, choices
+            )
             _, found = with_unlabelled(study, found, scans, DEFAULT_LIMIT)
     no_labels = [Finding("no labels", manifest.no_labels)] if manifest.no_labels else []
     found = replace(found, findings=surveyed.unusable() + no_labels + found.findings)

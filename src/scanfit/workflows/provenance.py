@@ -39,6 +39,8 @@ class Call:
             "plan": [plan.preparation(), *methods],
             "budget_seconds": plan.budget,
             "label": self.request.options.label,
+            "patient": self.request.options.patient,
+            "patient_pattern": self.request.options.patient_pattern,
             "seed": self.request.options.seed,
             "versions": {"python": python_version()} | packages,
             "data_fingerprint": _data_fingerprint(study),

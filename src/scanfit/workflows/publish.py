@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scanfit.dataset.audit import Audit
+from scanfit.dataset.pool import with_labelled
 from scanfit.dataset.study import Study
 from scanfit.dataset.subgroups import subgroups
 from scanfit.files import write_csv, write_json, write_text
@@ -157,7 +158,7 @@ def publish_run(
         study, session.audit, model, store, scored, provenance, history, extra or {}
     )
     publication.write(folder, session.options.report_images, folds)
-    save_run(folder, model, study.memory(), provenance)
+    save_run(folder, model, with_labelled(study), provenance)
 
 
 def publish_pretraining(

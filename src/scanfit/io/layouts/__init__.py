@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from scanfit.errors import ScanfitError, listed
+from scanfit.io.drafts import is_suggestions
 from scanfit.io.layouts import arrays
 from scanfit.io.layouts.choices import Choices
 from scanfit.io.layouts.columns import settle_label
@@ -41,6 +42,11 @@ def find(data: list[Data], **options: Any) -> Manifest:
     if not data:
         raise ScanfitError("No data was given. Name a folder, a table or an .npz file.")
     choices = Choices(**options)
+    if rounds := list({Path(name_of(x)): None for x in data if is_suggestions(x)}):
+        from scanfit.io.layouts.suggested import with_suggested
+
+        rest = [item for item in data if not is_suggestions(item)]
+        return with_suggested(find(rest, **options) if rest else None, rounds, choices)
     parts = [_find_one(item, choices) for item in data]
     for item, site, part in zip(data, _site_names(data), parts, strict=True):
         if not part.cases:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from scanfit.io.drafts import RECORD, is_suggestions
 from scanfit.io.findings import Finding
 from scanfit.io.layouts.dicom import sort_dicom
 from scanfit.io.layouts.entry import Entry
@@ -47,6 +48,17 @@ class Inventory:
 def unused(cause: str, files: list[str]) -> Finding:
     files = list(dict.fromkeys(files))
     return Finding("unused", f"Not used ({len(files)}): {cause}.", tuple(files))
+
+
+def without_files(findings: list[Finding], names: set[str]) -> list[Finding]:
+    """The findings in which these files are no longer called unused."""
+    kept = []
+    for finding in findings:
+        if finding.kind != "unused" or names.isdisjoint(finding.files):
+            kept.append(finding)
+        elif files := [file for file in finding.files if file not in names]:
+            kept.append(unused(finding.text.partition(": ")[2].removesuffix("."), files))
+    return kept
 
 
 def is_image(file: str) -> bool:
@@ -100,6 +112,10 @@ def _walk(found: Inventory) -> Iterator[tuple[tuple[str, ...], str, str]]:
     for parent, children, names in os.walk(found.root, followlinks=True, onerror=_raise):
         is_run = {"metrics.json", "report.html"} <= set(names) and Path(parent) != found.root
         if (real := Path(parent).resolve()) in visited or is_run:
+            children.clear()
+            continue
+        if RECORD in names and Path(parent) != found.root and is_suggestions(parent):
+            found.unused["folders of `suggest`, which count only as further DATA"].append(parent)
             children.clear()
             continue
         visited.add(real)

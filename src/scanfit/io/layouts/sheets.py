@@ -52,7 +52,10 @@ class Sheet:
     def is_output(self) -> bool:
         """Whether scanfit wrote it, or it is a form for a contest's answers."""
         own = {"prediction", "digest", "structure", "trainloss"} & set(self.keys)
-        return bool(own) or "submission" in normal(Path(self.name).name)
+        name = normal(Path(self.name).name)
+        return (
+            bool(own) or "submission" in name or ("suggestions" in name and "reason" in self.keys)
+        )
 
 
 def title_key(title: str) -> str:

@@ -41,7 +41,7 @@ def find_unlabelled(
     used = {file for source in sources for file in real(source)}
     in_data = {min(real(case.image)): case for case in labelled.unanswered}
     patients = {case.patient.rpartition("/")[2] for case in cases} - {""}
-    homes, found = _homes(cases), Manifest([])
+    sites, found = homes(cases), Manifest([])
     for folder in map(Path, folders):
         scans, findings = _scans_in(folder, labelled, dims, choices)
         found.findings += findings
@@ -50,11 +50,12 @@ def find_unlabelled(
                 continue
             used |= files
             known = in_data.get(min(files))
-            site = next((site for site, home in homes.items() if min(files).startswith(home)), "")
+            site = next((site for site, home in sites.items() if min(files).startswith(home)), "")
             patient = patient_in(case.image.name, choices.patient_pattern) or (
                 known.patient if known else ""
             )
-            patient = patient or _named_in(case.image.name, folder, patients) or case.patient
+            named = (part for part in name_parts(case.image.name, folder) if part in patients)
+            patient = patient or next(named, case.patient)
             found.cases.append(
                 Case(case.image, patient=patient, site=known.site if known else site)
             )
@@ -100,18 +101,17 @@ def _scans_in(
     return cases, inventory.findings()
 
 
-def _named_in(name: str, root: Path, patients: set[str]) -> str:
-    """The labelled patient whose id is a folder of the path, or the start of the file's name.
+def name_parts(name: str, root: Path) -> tuple[str, ...]:
+    """What may be a labelled patient's id: a folder of the path, or the start of the file's name.
 
     A short number at the start of a name only counts the files.
     """
     *folders, file = root.name, *Path(name).relative_to(root).parts
     starts = (file[: found.start()] for found in _SEPARATOR.finditer(file))
-    parts = *folders, file, *(start for start in starts if len(start) > 4 or not start.isdigit())
-    return next((part for part in parts if part in patients), "")
+    return *folders, file, *(start for start in starts if len(start) > 4 or not start.isdigit())
 
 
-def _homes(cases: list[Case]) -> dict[str, str]:
+def homes(cases: list[Case]) -> dict[str, str]:
     """The folder that holds each site's cases and no other's. The only site holds everything."""
     sites: dict[str, set[Path]] = defaultdict(set)
     for case in cases:

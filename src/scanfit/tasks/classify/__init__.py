@@ -18,6 +18,7 @@ from scanfit.tasks.classify.outcomes import ClassOutcomes
 from scanfit.tasks.classify.report import ClassReporting
 from scanfit.tasks.classify.tables import columns, comparable, read_outcomes
 from scanfit.tasks.decision import Decision
+from scanfit.tasks.doubts import ClassDoubts
 from scanfit.tasks.mirror import safe_for_classes
 from scanfit.tasks.reporting import Figures
 from scanfit.tasks.task import PerImage
@@ -194,6 +195,9 @@ class Classify(PerImage):
         if names := undecided(decision, self.target):
             found["undecided"] = names
         return {"threshold": found} if decision.thresholds else {}
+
+    def doubts(self, model: Model) -> ClassDoubts:
+        return ClassDoubts(model)
 
     def columns(self, decision: Decision, outputs: np.ndarray) -> dict[str, Any]:
         none = np.zeros(outputs.shape, bool)

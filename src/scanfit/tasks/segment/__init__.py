@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from scanfit.stats.summary import Outcomes
     from scanfit.store import Store
     from scanfit.tasks.decision import Decision
+    from scanfit.tasks.doubts import Doubts
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,11 @@ class Segment(Task):
         from scanfit.tasks.segment.outputs import write_masks
 
         return write_masks(model, sources, out, failures, self.format)
+
+    def doubts(self, model: Model) -> Doubts:
+        from scanfit.tasks.segment.doubts import MaskDoubts
+
+        return MaskDoubts(model)
 
     def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
         from scanfit.tasks.segment.masks import mask_of
