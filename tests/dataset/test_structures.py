@@ -20,11 +20,13 @@ from scanfit.device import pick_device
 from scanfit.io.annotations import Annotation
 from scanfit.io.manifest import Case, Manifest
 from scanfit.io.scan import Source
+from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import Preprocessing, prepare
 from scanfit.recipe.recipe import Augment
 from scanfit.tasks.segment import Segment
 from scanfit.tasks.segment.patches import MaskPatches
+from scanfit.tasks.segment.sampling import Sampler
 
 STEPS = Preprocessing(2, 1, 224, "stretch")
 
@@ -198,7 +200,10 @@ def partial():
 
 def test_the_loss_punishes_only_what_a_site_rules_out(partial):
     found, store = partial
-    task = MaskPatches(Feed(store, pick_device("cpu")), found.target(), (32, 32), Augment(), ())
+    spec = NetSpec("light", "segment", 1, 3, (32, 32), ((1, 1),))
+    task = MaskPatches(
+        Sampler(Feed(store, pick_device("cpu")), spec, Augment(), ()), found.target()
+    )
 
     def loss(row, *predicted):
         _, targets = task.batch(np.array([row]), np.random.default_rng(0), False)

@@ -75,7 +75,7 @@ def test_a_second_network_is_judged_beside_the_first(tmp_path, monkeypatch):
     monkeypatch.setattr(design, "_ENOUGH_PIXELS", 1)
     monkeypatch.setattr("scanfit.auto.planner.Planner._most_steps", lambda *_: 4)
     monkeypatch.setattr(selection, "_WORTH_A_PASS", -1)
-    run = scanfit.train(scans(24, (64, 64)), out=tmp_path, **OPTIONS)
+    run = scanfit.train(scans(48, (64, 64)), out=tmp_path, **OPTIONS)
     board = run.metrics["leaderboard"]
     assert [row["weight"] for row in board] == [0.5, 0.5]
     assert all(row["metric"] == "dice" and row["score"] is not None for row in board)

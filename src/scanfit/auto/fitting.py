@@ -146,8 +146,8 @@ class Fitter:
         if plan.budget and state.step < _FEW_STEPS and not (finished or plan.frozen):
             warn(f"The time ran out at step {state.step}, too soon to learn much. Raise --time.")
         fitted = self.as_fitted(member, state, val, started)
-        if learner.drafted:
-            fitted.method += f", self-trained on {learner.drafted:,} model-labelled scans"
+        if learner.scans:
+            fitted.method += f", self-trained on {learner.scans:,} model-labelled scans"
         return fitted
 
     def as_fitted(self, member: Member, state: State, val: np.ndarray, started: float) -> Fitted:

@@ -186,7 +186,7 @@ class MaskDesign:
             if encoder
             else _ADAM | {"trunk_lr_share": 0.03 if is_delicate else 0.3}
         )
-        small = self.takes_whole and self.work < 3000
+        small = self.takes_whole and self.work < 400
         return own | {"batch_size": 4 if small else 8 if self.work < 10_000 else 16}
 
     def augment(self, usual: Augment, mirror: tuple[int, ...]) -> Augment:

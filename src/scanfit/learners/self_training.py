@@ -24,35 +24,35 @@ _LABELLING = 0.25
 
 @dataclass
 class SelfTraining:
-    """Each labelling goes on through the scans where the last one stopped. `drafted` counts those
+    """Each labelling goes on through the scans where the last one stopped. `scans` counts those
     that the network last learnt from."""
 
     learner: NetworkLearner
-    drafted: int = 0
+    scans: int = 0
 
     def train(self, member: Member, study: Study, name: str, recipe: Recipe, clock: Clock) -> State:
         learner, feed, whole = self.learner, self.learner.setup.feed, State()
         rows = np.random.default_rng(learner.setup.seed).permutation(
             study.splits.rows("unlabelled")
         )
-        if not (len(rows) and (label := learner.setup.task.drafter(member, study, feed))):
+        if not (len(rows) and (label := learner.setup.task.pseudo_labeller(member, study, feed))):
             return learner.train(member, study, name, recipe, clock)
         try:
             for stage, share in enumerate(_STAGES):
                 own = clock.part(share / sum(_STAGES[stage:])) if learner.timed else clock
                 if stage:
-                    drafts = _drafts(
+                    found = _labelled(
                         label, rows, _LABELLING * own.left if learner.timed else np.inf
                     )
-                    rows = np.roll(rows, -len(drafts))
-                    feed.set_drafts(
-                        {r: draft for r, draft in (feed.drafts | drafts).items() if draft}
+                    rows = np.roll(rows, -len(found))
+                    feed.set_pseudo_labels(
+                        {r: arrays for r, arrays in (feed.pseudo_labels | found).items() if arrays}
                     )
-                    self.drafted = len(feed.drafts)
+                    self.scans = len(feed.pseudo_labels)
                 title = f"{name}, with unlabelled scans ({stage})" if stage else name
                 _add(whole, learner.train(member, study, title, _shortened(recipe, share), own))
         finally:
-            feed.set_drafts({})
+            feed.set_pseudo_labels({})
         return whole
 
 
@@ -73,7 +73,7 @@ def _add(whole: State, stage: State) -> None:
     whole.best = stage.best
 
 
-def _drafts(
+def _labelled(
     label: Callable[[int], list[np.ndarray]], rows: np.ndarray, seconds: float
 ) -> dict[int, list[np.ndarray]]:
     """As many as the time allows. A scan that got no plausible label has an empty list."""
@@ -84,4 +84,4 @@ def _drafts(
             show(max(len(own) * ranks.count() / len(rows), clock.elapsed / clock.budget))
             if clock.left < 0:
                 break
-    return {row: draft for share in ranks.gathered(own) for row, draft in share}
+    return {row: arrays for share in ranks.gathered(own) for row, arrays in share}

@@ -26,13 +26,13 @@ def unit(images: Tensor) -> Tensor:
 
 @dataclass
 class Feed:
-    """`spacing` is that of a typical prepared image. `drafts` has, by row, the mask and the
+    """`spacing` is that of a typical prepared image. `pseudo_labels` has, by row, the mask and the
     landmarks that a model gave to an unlabelled scan."""
 
     store: Store
     device: Device
     spacing: tuple[float, ...] | None = None
-    drafts: dict[int, list[np.ndarray]] = field(default_factory=dict, init=False)
+    pseudo_labels: dict[int, list[np.ndarray]] = field(default_factory=dict, init=False)
     _moved: dict[tuple[int, int], Tensor] = field(default_factory=dict, init=False)
 
     def images(self, rows: np.ndarray) -> Tensor:
@@ -57,12 +57,12 @@ class Feed:
 
     def arrays(self, row: int) -> list[np.ndarray]:
         own = self.store.arrays[row]
-        return [own[_IMAGE], *self.drafts[row]] if row in self.drafts else own
+        return [own[_IMAGE], *self.pseudo_labels[row]] if row in self.pseudo_labels else own
 
-    def set_drafts(self, drafts: dict[int, list[np.ndarray]]) -> None:
-        for row in self.drafts:
+    def set_pseudo_labels(self, pseudo_labels: dict[int, list[np.ndarray]]) -> None:
+        for row in self.pseudo_labels:
             self._moved.pop((row, _MASK), None)
-        self.drafts = drafts
+        self.pseudo_labels = pseudo_labels
 
     def boxes(
         self, rows: np.ndarray, corners: np.ndarray, shape: Sequence[int], part: int = _IMAGE

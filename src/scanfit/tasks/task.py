@@ -172,10 +172,10 @@ class Task:
         """For the Methods, what `settle` added to the members. It goes on from their sentence."""
         return ""
 
-    def drafter(
+    def pseudo_labeller(
         self, member: Member, study: Study, feed: Feed
     ) -> Callable[[int], list[Any]] | None:
-        """What gives an unlabelled row its entry in `Feed.drafts`, which is empty if doubtful."""
+        """What gives an unlabelled row its entry in `Feed.pseudo_labels`, or an empty one."""
         return None
 
     def assess(

@@ -91,10 +91,12 @@ class Segment(Task):
 
         return MaskPatches(Sampler(feed, spec, recipe.augment, mirror), self.target)
 
-    def drafter(self, member: Member, study: Study, feed: Feed) -> Callable[[int], list[Any]]:
-        from scanfit.tasks.segment.drafts import Drafter
+    def pseudo_labeller(
+        self, member: Member, study: Study, feed: Feed
+    ) -> Callable[[int], list[Any]]:
+        from scanfit.tasks.segment.pseudo_labels import PseudoLabeller
 
-        return Drafter(member, study, feed)
+        return PseudoLabeller(member, study, feed)
 
     def settle(
         self,

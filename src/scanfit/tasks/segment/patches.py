@@ -38,10 +38,10 @@ class MaskPatches:
     def batch(
         self, rows: np.ndarray, rng: np.random.Generator, training: bool
     ) -> tuple[Tensor, Tensor]:
-        """Where unlabelled scans have drafts, half of a training batch comes from those."""
-        if mixes := training and bool(self.feed.drafts):
+        """Where unlabelled scans have pseudo-labels, half of a training batch comes from those."""
+        if mixes := training and bool(self.feed.pseudo_labels):
             half = (len(rows) + 1) // 2
-            rows = np.append(rows[:half], rng.choice(sorted(self.feed.drafts), half))
+            rows = np.append(rows[:half], rng.choice(sorted(self.feed.pseudo_labels), half))
         images, masks = self.sampler.patches(rows, rng, training)
         targets = self._targets(masks.long(), rows)
         return (
@@ -98,7 +98,7 @@ class MaskPatches:
     @cached_property
     def _partial(self) -> bool:
         ignores = any(facts.get("ignores") for facts in self.feed.store.facts)
-        return ignores or any(self._sites) or bool(self.feed.drafts)
+        return ignores or any(self._sites) or bool(self.feed.pseudo_labels)
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, np.ndarray]:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from scanfit.dataset.study import Study
 from scanfit.dataset.target import IGNORED_CHANNEL
 from scanfit.io.annotations.labelmap import bounding_box
-from scanfit.model.member import Member
 from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import landmarks_of
 from scanfit.tasks.decision import Cleaning
@@ -16,18 +16,21 @@ from scanfit.tasks.segment.cleaning import cleaned
 from scanfit.tasks.segment.masks import chances_of, winners_of
 from scanfit.tasks.segment.selection import harmless_rules, labelled_masks
 
-#: A draft is implausible if a structure has under this share of its least labelled size.
+if TYPE_CHECKING:
+    from scanfit.model.member import Member
+
+#: A pseudo-label is implausible if a structure has under this share of its least labelled size.
 _LEAST_SHARE = 0.1
 #: A voxel with a lower probability is left out of the loss.
 _SURE = 0.9
 
 
 @dataclass
-class Drafter:
-    """A draft is cleaned as strictly as the labelled masks allow, and dropped if it all but lacks
-    a structure that each of them has."""
+class PseudoLabeller:
+    """A pseudo-label is cleaned as strictly as the labelled masks allow, and dropped if it all but
+    lacks a structure that each of them has."""
 
-    member: Member
+    member: "Member"
     study: Study
     feed: Feed
 
