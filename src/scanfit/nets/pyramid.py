@@ -17,6 +17,8 @@ from scanfit.nets.unet import favour_background, padded_to
 _WIDTH, _DETAIL_WIDTH = 48, 16
 #: The decoder stops at this stride. Outlines between its pixels are interpolated.
 _FINEST = 4
+#: The head's input is this many times as large, so that it gets sure of its answers in few steps.
+_GAIN = 5
 _ONE = (1, 1)
 
 
@@ -54,6 +56,7 @@ class Pyramid(nn.Module):
             self.decoder["narrow"] = nn.Conv2d(_WIDTH, _DETAIL_WIDTH, 1, bias=False)
             self.decoder["join"] = conv_block(_DETAIL_WIDTH, _DETAIL_WIDTH, _ONE)
         self.head = nn.Conv2d(_DETAIL_WIDTH if spec.detail else _WIDTH, spec.outputs, 1)
+        self.head.weight.data /= _GAIN
         favour_background(self.head)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -75,7 +78,7 @@ class Pyramid(nn.Module):
         if self.spec.detail:
             fine = decoder["detail"](x)
             y = decoder["join"](fine + _enlarged(decoder["narrow"](y), fine))
-        return _enlarged(in_fp32(self.head, y).contiguous(), x)[inside].contiguous()
+        return _enlarged(in_fp32(self.head, _GAIN * y).contiguous(), x)[inside].contiguous()
 
     def _maps(self, x: Tensor, levels: list[int] | None) -> list[Tensor]:
         if self.side:
