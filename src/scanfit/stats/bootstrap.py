@@ -10,7 +10,7 @@ one with a high outcome. For a proportion, that is the exact interval of Clopper
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -115,6 +115,25 @@ def paired(one: Measure, other: Measure) -> Measure:
     return difference
 
 
+def gap(one: Estimate, other: Estimate) -> Estimate:
+    """`other` minus `one`, for two groups of patients, from their intervals (Newcombe's method)."""
+    first, second = ([np.nan if x is None else x for x in _ends(e)] for e in (one, other))
+    value = second[0] - first[0]
+    low = value - math.hypot(second[0] - second[1], first[2] - first[0])
+    high = value + math.hypot(second[2] - second[0], first[0] - first[1])
+    return estimate_of(value, low, high)
+
+
+def _ends(found: Estimate) -> tuple[Any, Any, Any]:
+    return found["value"], found["low"], found["high"]
+
+
+def estimate_of(*numbers: float) -> Estimate:
+    """From the value and the two ends, which are NaN where undefined."""
+    value, low, high = (float(x) if math.isfinite(x) else None for x in numbers)
+    return Estimate(value=value, low=low, high=high)
+
+
 def _weights(patients: np.ndarray, draws: int) -> Iterator[np.ndarray]:
     """No weight is 0, so a rare class is in every draw."""
     rng = np.random.default_rng(0)
@@ -169,11 +188,7 @@ def mean_of_defined(columns: np.ndarray) -> np.ndarray:
 def interval_text(found: Estimate, digits: int = 3) -> str:
     if found["value"] is None:
         return "undefined"
-    if (
-        0
-        < (size := max(abs(end or 0) for end in (found["value"], found["low"], found["high"])))
-        < 0.01
-    ):
+    if 0 < (size := max(abs(end or 0) for end in _ends(found))) < 0.01:
         digits = 1 - math.floor(math.log10(size))
     digits = 1 if size >= 100 else digits
     if found["low"] is None or found["high"] is None:

@@ -1,7 +1,9 @@
-"""Turning scores into probabilities, by a small model fitted on cases that the network wasn't."""
+"""Turning scores into probabilities, and measuring how well probabilities hold."""
 
 import numpy as np
 import scipy
+
+from scanfit.stats.bootstrap import FEWEST_PATIENTS, Estimate, count_patients, estimate_of
 
 
 def probabilities(logits: np.ndarray, independent: bool) -> np.ndarray:
@@ -54,3 +56,41 @@ def calibrate(
     prior = np.repeat([0.5, 2.0, 20.0], [classes, temperatures, classes**2 * mix])
     limits = [(-8, 8)] * len(prior)
     return unpack(scipy.optimize.minimize(loss, np.zeros(len(prior)), jac=True, bounds=limits).x)
+
+
+def slope_and_intercept(
+    truth: np.ndarray, chances: np.ndarray, patients: np.ndarray
+) -> tuple[Estimate, Estimate]:
+    """Of a logistic regression of the labels on the logits. Ideal are 1 and 0.
+
+    The intercept is that at a slope of 1. Both are undefined with too few positive or negative
+    patients, and so is the slope where the probabilities separate the labels completely.
+    """
+    slope = intercept = estimate_of(np.nan, np.nan, np.nan)
+    if len(truth) and count_patients(np.c_[truth, ~truth], patients).min() >= FEWEST_PATIENTS:
+        logits, ones = scipy.special.logit(chances.clip(1e-12, 1 - 1e-12)), np.ones(len(truth))
+        intercept = _last_coefficient(ones[:, None], logits, truth, patients)
+        if (
+            logits[truth].min() < logits[~truth].max()
+            and logits[truth].max() > logits[~truth].min()
+        ):
+            slope = _last_coefficient(np.c_[ones, logits], 0 * ones, truth, patients)
+    return slope, intercept
+
+
+def _last_coefficient(
+    terms: np.ndarray, offset: np.ndarray, truth: np.ndarray, patients: np.ndarray
+) -> Estimate:
+    """By Newton's method. The Wald interval takes the larger of two variances: the model's, and
+    the sandwich estimate by patient, which allows for their images being alike."""
+    fitted = np.zeros(terms.shape[1])
+    for _ in range(100):
+        chances = scipy.special.expit(terms @ fitted + offset)
+        inverse = np.linalg.pinv(terms.T * (chances * (1 - chances)) @ terms)
+        pulls = (terms * (truth - chances)[:, None]) @ inverse
+        if np.abs(step := pulls.sum(axis=0)).max() < 1e-7:
+            by_patient = np.bincount(np.unique(patients, return_inverse=True)[1], pulls[:, -1])
+            reach = 1.96 * np.sqrt(max(inverse[-1, -1], by_patient @ by_patient))
+            return estimate_of(fitted[-1], fitted[-1] - reach, fitted[-1] + reach)
+        fitted += step / max(1, np.abs(step).max())
+    return estimate_of(np.nan, np.nan, np.nan)

@@ -8,7 +8,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from scanfit.stats.bootstrap import Estimate, Support, estimate, paired
+from scanfit.stats.bootstrap import Estimate, Support, draws_for, estimate, gap, paired
+
+_FEWER_DRAWS = 400
+#: A level with less than this share of the largest one's cases costs the others no class.
+_SMALL = 0.2
 
 
 @dataclass(frozen=True)
@@ -51,21 +55,29 @@ class Outcomes:
         """What stands beside a figure and its interval, such as its unit."""
         return {}
 
+    def details(self, patients: np.ndarray) -> dict[str, Any]:
+        """Counts and estimates that need no draws, named as in `measure`."""
+        return {}
+
 
 def summarise(outcomes: Outcomes, patients: np.ndarray, *, brief: bool = False) -> dict[str, Any]:
     """Each metric with its interval, and the same under `classes`. `brief` is the headline only.
 
     `left_out` names the classes that are too rare to enter the means.
     """
+    return _figures(outcomes.without_rare(patients), patients, brief, _FEWER_DRAWS * brief)
+
+
+def _figures(outcomes: Outcomes, patients: np.ndarray, brief: bool, draws: int) -> dict[str, Any]:
     found: dict[str, Any] = {"cases": len(patients), "patients": len(np.unique(patients))}
-    outcomes = outcomes.without_rare(patients)
     if left_out := getattr(outcomes, "left_out", ()):
         found["left_out"] = list(left_out)
     measure, supports = (
         outcomes.measure_headline if brief else outcomes.measure,
         outcomes.supports(patients),
     )
-    for name, figure in estimate(measure, patients, 400 if brief else 0, supports).items():
+    details = {} if brief else outcomes.details(patients)
+    for name, figure in (estimate(measure, patients, draws, supports) | details).items():
         metric, _, label = name.partition("/")
         place = found.setdefault("classes", {}).setdefault(label, {}) if label else found
         place[metric] = {**figure, **outcomes.about(name)}
@@ -90,11 +102,51 @@ def differences(one: Outcomes, other: Outcomes, patients: np.ndarray) -> dict[st
 def by_level(
     outcomes: Outcomes, patients: np.ndarray, levels: np.ndarray, *, brief: bool = True
 ) -> dict[str, Any]:
+    """The figures of each level, with `differences` from the largest, which is its `reference`.
+
+    Means are over the classes that have enough patients in every level. A level that lacks too
+    many for that keeps its own, and is not compared.
+    """
     chosen = {str(level): levels == level for level in sorted(set(levels), key=_in_order)}
-    return {
-        level: summarise(outcomes[rows], patients[rows], brief=brief)
+    parts: dict[str, Any] = {
+        level: outcomes[rows].without_rare(patients[rows]) for level, rows in chosen.items()
+    }
+    compared = sorted(parts, key=lambda level: -len(parts[level]))
+    if compared and hasattr(outcomes, "left_out"):
+        compared, left_out = _sharing_classes({level: parts[level] for level in compared})
+        parts |= {level: replace(parts[level], left_out=left_out) for level in compared}
+    found = {
+        level: _figures(
+            parts[level], patients[rows], brief, min(_FEWER_DRAWS, draws_for(rows.sum()))
+        )
         for level, rows in chosen.items()
     }
+    for level in compared[1:]:
+        found[level]["differences"] = _gaps(found[compared[0]], found[level])
+        found[level]["reference"] = compared[0]
+    return found
+
+
+def _sharing_classes(parts: dict[str, Any]) -> tuple[list[str], tuple[str, ...]]:
+    """The levels that compare with the first and largest, and the classes that they leave out."""
+    first = next(iter(parts.values()))
+    compared, shared = [], set(first.classes) - set(first.left_out)
+    for level, part in parts.items():
+        kept = shared - set(part.left_out)
+        if kept == shared or (kept and len(part) >= _SMALL * len(first)):
+            compared, shared = [*compared, level], kept
+    return compared, tuple(name for name in first.classes if name not in shared)
+
+
+def _gaps(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {
+        name: gap(figure, other[name])
+        for name, figure in one.items()
+        if isinstance(figure, dict) and name not in ("classes", "counts") and name in other
+    }
+    if "classes" in one:
+        found["classes"] = {n: _gaps(own, other["classes"][n]) for n, own in one["classes"].items()}
+    return found
 
 
 def _in_order(level: str) -> tuple[float, str]:

@@ -1,6 +1,7 @@
 """How good predicted classes are."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from scanfit.stats.bootstrap import (
     support_of_mean,
     too_few,
 )
+from scanfit.stats.calibration import slope_and_intercept
 from scanfit.stats.curves import areas
 from scanfit.stats.summary import Outcomes
 
@@ -87,6 +89,10 @@ class ClassOutcomes(Outcomes):
             "f1": ratio(2 * hit, has + called),
         }
         found = {name: self._mean(columns) for name, columns in each.items()}
+        # These have no mean, as a class that is never called would drop out of it.
+        each |= {"ppv": ratio(hit, called), "npv": ratio(cleared, weights @ (~said & judged))}
+        if self.kind == "binary":
+            found |= {name: each[name][:, 0] for name in ("ppv", "npv")}
         total, recorded = weights.sum(axis=1), weights @ known
         if self.kind in ("binary", "multilabel"):
             accuracy = mean_of_defined(ratio(hit + cleared, has + lacks))
@@ -136,6 +142,13 @@ class ClassOutcomes(Outcomes):
         for metric, each in zip(_BY_CLASS, counts, strict=True):
             found[metric] = support_of_mean(each[kept], everyone)
             found |= {f"{metric}/{n}": Support(c) for n, c in zip(self.classes, each, strict=False)}
+        for metric, each in (
+            ("ppv", called),
+            ("npv", effective_patients(~said & judged, patients)),
+        ):
+            found |= {
+                self._key(metric, c): Support(n) for c, n in zip(self.scored, each, strict=True)
+            }
         if (counted := positives[kept & (positives > 0)]).size > 1:
             bias = _PRECISION_BIAS * (1 / counted).mean()
             found["average_precision"] = replace(found["average_precision"], bias=bias)
@@ -155,6 +168,28 @@ class ClassOutcomes(Outcomes):
             found["brier"] = Support(everyone, (0.0, 2 * reach))
         # Agreement beyond chance shows only in the patients outside the commonest grade.
         return found | {"kappa": Support(lacks.min(), (-1.0, 1.0))}
+
+    def details(self, patients: np.ndarray) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for column in self.scored:
+            rows = self.known[:, column]
+            truth, chances = self.truth[rows, column], self.probabilities[rows, column]
+            slope, intercept = slope_and_intercept(truth, chances, patients[rows])
+            own = {"calibration_slope": slope, "calibration_intercept": intercept}
+            found |= {self._key(metric, column): figure for metric, figure in own.items()}
+            found[self._key("counts", column)] = self.counts(column)
+        return found
+
+    def counts(self, column: int) -> dict[str, int]:
+        """The positive and negative labels of a class, and how the decisions on them fell."""
+        truth, _, said, known, decided = (getattr(self, name)[:, column] for name in _CELLS)
+        lacks, cleared = known & ~truth, decided & ~said
+        cells = {"positive": truth, "negative": lacks, "tp": truth & said, "fp": lacks & said}
+        cells |= {"fn": truth & cleared, "tn": lacks & cleared}
+        return {name: int(each.sum()) for name, each in cells.items()}
+
+    def _key(self, metric: str, column: int) -> str:
+        return metric if self.kind == "binary" else f"{metric}/{self.classes[column]}"
 
     @property
     def _kept(self) -> np.ndarray:
