@@ -1,12 +1,17 @@
 """A trained model: its members, preprocessing, calibration and thresholds."""
 
+import itertools
 import os
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
 
 from scanfit.dataset.target import Target
 from scanfit.device import Device, pick_device
@@ -17,8 +22,9 @@ from scanfit.io.scan import Source
 from scanfit.io.writers import split_suffix
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.novelty import Novelty
+from scanfit.nets.classifier import Classifier
 from scanfit.pipeline.preprocessing import Preprocessing
-from scanfit.pipeline.stream import Failures
+from scanfit.pipeline.stream import Failures, stream
 from scanfit.tasks import task_for
 from scanfit.tasks.decision import Decision
 from scanfit.tasks.task import Task
@@ -48,7 +54,7 @@ class Model:
         return f"<scanfit model, {self.task.report.title}>"
 
     def predict(self, *inputs: Any) -> "pd.DataFrame | list[np.ndarray]":
-        """A table of answers, or a mask per input, for paths, tables or arrays.
+        """A table of answers, or a mask per input, for paths, tables, arrays or PIL images.
 
         An array is one image or a batch, with any channels last. Each mask has the axes of the
         array, or of the file as nibabel or Pillow would give it. If some inputs can't be used,
@@ -58,12 +64,33 @@ class Model:
         sources = self.usable_sources(gather(*inputs), failures)
         return self.task.predict(self, sources, failures)
 
+    def embed(self, *inputs: Any) -> np.ndarray:
+        """Inputs × features: what the members' heads are given, side by side.
+
+        For masks, these are the means of each stage of the encoder.
+        """
+        failures, found = Failures(), []
+        sources = self.usable_sources(gather(*inputs), failures)
+        size = min(batch_size(member.spec, self.device) for member in self.members)
+        size = size if self.preprocessing.shape else 1
+
+        def features(images: Tensor) -> Tensor:
+            return torch.cat([_features(member.network, images) for member in self.members], dim=1)
+
+        with closing(stream(sources, self.preprocessing, failures, lambda _: None)) as prepared:
+            while batch := list(itertools.islice(prepared, size)):
+                vectors = infer(features, [image for *_, image in batch], size, self.device)
+                found += [(item[0].name, x) for item, x in zip(batch, vectors, strict=True)]
+        failures.raise_with(dict(found))
+        return np.array([vector for _, vector in found])
+
     def sources(self, *inputs: Any) -> list[Source]:
         steps = self.preprocessing
-        return find_inputs(gather(*inputs), steps.dims, steps.channels, steps.channel_names)
+        return find_inputs(_plain(gather(*inputs)), steps.dims, steps.channels, steps.channel_names)
 
     def usable_sources(self, inputs: list[Any], failures: Failures) -> list[Source]:
         """As `sources`, but a path that leads to no image is added to `failures`."""
+        inputs = _plain(inputs)
         try:
             return self.sources(inputs)
         except ScanfitError:
@@ -86,6 +113,31 @@ class Model:
             for m in self.members
         ]
         return np.sum(each, axis=0)
+
+
+def _plain(inputs: list[Any]) -> list[Any]:
+    """With the items of a pandas Series in its place, and arrays for PIL images."""
+    items = gather([list(item) if hasattr(item, "to_list") else item for item in inputs])
+    return [_pixels(item) if isinstance(item, Image.Image) else item for item in items]
+
+
+def _pixels(picture: Image.Image) -> np.ndarray:
+    """As a viewer shows it, with the channels last."""
+    picture = ImageOps.exif_transpose(picture)
+    if not picture.mode.startswith(("I", "F")):
+        picture = picture.convert("L" if picture.mode in ("1", "L", "LA") else "RGB")
+    return np.atleast_3d(np.array(picture))
+
+
+def _features(network: Any, images: Tensor) -> Tensor:
+    if isinstance(network, Classifier):
+        return network.features(images).float()
+    if not hasattr(network, "decoder") or not hasattr(network, "trunk"):
+        raise ScanfitError("Your own network for masks has no embeddings that scanfit knows of.")
+    maps: list[Tensor] = []
+    with network.trunk.register_forward_hook(lambda _, __, stages: maps.extend(stages)):
+        network(images)
+    return torch.cat([stage.float().flatten(2).mean(dim=2) for stage in maps], dim=1)
 
 
 def _is_image(path: Path) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from scanfit.charts import COLOURS
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from scanfit.tasks.reporting import Example
 
 _HEIGHT, _GAP = 240, 4
+_LINE = 22
 
 
 def overlay(example: Example) -> Image.Image:
@@ -46,6 +48,21 @@ def overlay(example: Example) -> Image.Image:
     gap = np.ones((_HEIGHT, _GAP, 3))
     strip = np.concatenate([part for panel in panels for part in (gap, panel)][1:], axis=1)
     return Image.fromarray((strip.clip(0, 1) * 255).astype(np.uint8))
+
+
+def captioned(example: Example) -> Image.Image:
+    """The overlay, with any caption under it."""
+    import matplotlib
+
+    picture = overlay(example)
+    if not example.caption:
+        return picture
+    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 14)
+    width = max(picture.width, round(font.getlength(example.caption)) + 2 * _GAP)
+    page = Image.new("RGB", (width, _HEIGHT + _LINE), "white")
+    page.paste(picture)
+    ImageDraw.Draw(page).text((_GAP, _HEIGHT + 2), example.caption, "black", font)
+    return page
 
 
 def _plane(example: Example, values: np.ndarray, axis: int | None, smooth: bool) -> np.ndarray:

@@ -1,18 +1,52 @@
-"""report.html: one file that loads nothing from the network."""
+"""report.html, one file that loads nothing from the network, and its tables and figures."""
 
 import base64
 import io
-from collections.abc import Iterable
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from PIL.Image import Image
+import pandas as pd
 
-from scanfit.report import figures, words
+from scanfit.files import write_csv, write_text
+from scanfit.report import figures, methods, tables, words
 from scanfit.report.content import Content
 from scanfit.report.overlays import overlay
 from scanfit.report.templating import templates
+from scanfit.stats.tables import Table
+
+if TYPE_CHECKING:
+    from scanfit.tasks.reporting import Example
 
 
-def render(content: Content) -> str:
+@dataclass(frozen=True)
+class Parts:
+    """What is made once, for the page and for the files."""
+
+    tables: dict[str, list[Table]]
+    results: list[figures.Chart]
+    training: list[figures.Chart]
+
+    @classmethod
+    def of(cls, content: Content) -> "Parts":
+        charts = figures.outcome_charts(content), figures.training_charts(content)
+        return cls(tables.sections(content), *map(list, charts))
+
+
+def write_report(folder: Path, content: Content) -> None:
+    parts, names = Parts.of(content), set[str]()
+    for table in (table for section in parts.tables.values() for table in section):
+        write_csv(folder / f"tables/{table.name}.csv", pd.DataFrame(table.records(), dtype=object))
+    for caption, svg in (*parts.results, *parts.training):
+        name = "-".join(re.findall("[a-z0-9]+", re.split("[.,]", caption.lower())[0]))[:60]
+        names.add(name := f"{name}-{len(names)}" if name in names else name)
+        write_text(folder / f"figures/{name}.svg", svg)
+    write_text(folder / "report.html", render(content, parts))
+
+
+def render(content: Content, parts: Parts | None = None) -> str:
+    parts = parts or Parts.of(content)
     return (
         templates()
         .get_template("report.html")
@@ -20,26 +54,29 @@ def render(content: Content) -> str:
             content=content,
             task=content.task,
             metrics=content.metrics,
+            tables=parts.tables,
             verdict=words.verdict(content),
-            methods=words.methods(content),
-            outcome_charts=_embedded(figures.outcome_charts(content)),
-            training_charts=_embedded(figures.training_charts(content)),
-            examples=[
-                (example.caption, _picture(overlay(example))) for example in content.examples
-            ],
+            doubts=words.doubts_sentence(content.metrics),
+            review=words.review(content),
+            methods=methods.methods(content),
+            references=methods.references(content),
+            outcome_charts=_embedded(parts.results),
+            training_charts=_embedded(parts.training),
+            examples=list(map(_picture, content.examples)),
+            doubtful=list(map(_picture, content.doubtful)),
         )
     )
 
 
-def _embedded(charts: Iterable[figures.Chart]) -> list[tuple[str, str]]:
-    return [(caption, _address("svg+xml", svg.encode())) for caption, svg in charts]
+def _embedded(charts: list[figures.Chart]) -> list[tuple[str, str]]:
+    return [(caption, address("svg+xml", svg.encode())) for caption, svg in charts]
 
 
-def _picture(picture: Image) -> str:
+def _picture(example: "Example") -> tuple[str, str]:
     encoded = io.BytesIO()
-    picture.save(encoded, "PNG", compress_level=3)
-    return _address("png", encoded.getvalue())
+    overlay(example).save(encoded, "PNG", compress_level=3)
+    return example.caption, address("png", encoded.getvalue())
 
 
-def _address(kind: str, data: bytes) -> str:
+def address(kind: str, data: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"

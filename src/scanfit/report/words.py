@@ -4,7 +4,7 @@ from typing import Any
 
 from scanfit.errors import some
 from scanfit.report.content import Content
-from scanfit.stats.bootstrap import FEWEST_PATIENTS, draws_for, interval_text
+from scanfit.stats.bootstrap import interval_text
 
 CASES = {
     "test": "test images that it never saw",
@@ -45,34 +45,26 @@ def left_out_sentence(figures: dict[str, Any]) -> str:
     return f"Left out of the means, with too few patients: {some(figures['left_out'])}."
 
 
-def methods(content: Content) -> str:
-    run, metrics, audit = content.provenance, content.metrics, content.audit
-    counts = ", ".join(f"{count:,} {split}" for split, count in audit.counts["images"].items())
-    splits = f" ({audit.facts['Splits']})" if "Splits" in audit.facts else ""
-    preparation, *members = run["plan"]
-    sentences = [
-        f"The data had {counts} images{splits}. Duplicates were sought by content.",
-        f"The model took {preparation}.",
-        f"It {'averages these members' if members[1:] else 'has one member'}: "
-        f"{'; '.join(members)}.",
-    ]
-    if content.lead:
-        draws = draws_for(metrics[content.lead]["cases"])
-        sentences += [
-            *content.task.methods(metrics, content.outcomes),
-            f"Intervals are 95% intervals from {draws:,} Bayesian bootstrap draws of patients (of "
-            "images, where no patient is known), with one patient added who has a low outcome for "
-            "the lower end and a high one for the upper end. For a proportion, this gives the "
-            "Clopper–Pearson interval.",
-        ]
-        if "left_out" in metrics[content.lead]:
-            sentences.append(
-                f"Means leave out the classes with fewer than {FEWEST_PATIENTS} positive or "
-                "negative patients, unless no class has more than twice as many."
-            )
-    versions = ", ".join(f"{name} {number}" for name, number in run["versions"].items())
-    sentences.append(
-        f"Training took {run['seconds']:.0f} s ({run['device']}) with seed {run['seed']}, "
-        f"using {versions}."
+def doubts_sentence(metrics: dict[str, Any]) -> str:
+    if not (count := metrics.get("review", {}).get("doubtful")):
+        return ""
+    return f"Labels that deserve a second look: {count:,}. They come first in review.csv."
+
+
+def review(content: Content) -> str:
+    """What the list of doubtful labels rests on."""
+    if not (found := content.metrics.get("review")):
+        return ""
+    bases = {
+        "held_out": "{:,} were predicted by a model that hadn't learnt from them",
+        "seen_in_training": "{:,} were predicted by a model that had learnt from them or their "
+        "patient, and so tends to agree with their labels",
+        "not_predicted": "{:,} were not predicted, for lack of time (scanfit evaluate on just "
+        "those reviews them all)",
+    }
+    counts = "; ".join(text.format(found[key]) for key, text in bases.items() if found[key])
+    return (
+        f"review.csv ranks all {found['cases']:,} cases by doubt, and names their files. Of these, "
+        f"{counts}. It is advice: no label was changed, and no case dropped on the model's word. "
+        "Correcting only the test labels that a model disputes would flatter it."
     )
-    return " ".join(filter(None, sentences))

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from scanfit.errors import ScanfitError
+from scanfit.stats.tables import Table
+
 if TYPE_CHECKING:
     from scanfit.dataset.target import Target
     from scanfit.model.model import Model
@@ -19,6 +22,7 @@ Chart = tuple[str, Callable[[Any, Any], None]]
 Table = tuple[str, list[list[str]], str]
 #: The content of metrics.json, or the figures of one set of cases in it.
 Figures = dict[str, Any]
+TOO_FEW = "† Too few patients to enter the means. "
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Reporting:
     by_site: ClassVar[tuple[str, ...]]
     scale: ClassVar[str]
     part: ClassVar[str] = "Class"
+    #: What training minimises, for the Methods text.
+    loss: ClassVar[str] = ""
     examples_title: ClassVar[str]
     examples_note: ClassVar[str] = "The glow shows where the model found its evidence."
 
@@ -103,6 +109,21 @@ class Reporting:
     def card(self, metrics: Figures) -> list[str]:
         """A line on each output of the exported graph."""
         raise NotImplementedError
+
+    def tables(self, metrics: Figures, figures: Figures, outcomes: Any) -> list[Table]:
+        """Those that follow the charts. `figures` are of the headline cases."""
+        shown = self.shown(figures)
+        rows = [
+            {self.part: self.marked(name, figures)} | {shown[m]: own[m] for m in shown if m in own}
+            for name, own in figures.get("classes", {}).items()
+        ]
+        return [Table("classes", rows, TOO_FEW * ("left_out" in figures))]
+
+    def marked(self, name: str, figures: Figures) -> str:
+        return name + " †" * (name in figures.get("left_out", ()))
+
+    def confusion(self, outcomes: Any) -> Table:
+        raise ScanfitError("Only a run that predicts classes has a confusion matrix.")
 
     def charts(self, outcomes: Any) -> Iterable[Chart]:
         return ()

@@ -12,9 +12,11 @@ from scanfit.dataset.survey import survey
 from scanfit.device import out_of_memory_explained, pick_device
 from scanfit.io.layouts import Data, find, gather
 from scanfit.model.folder import StoredRun
+from scanfit.model.model import Model
 from scanfit.pipeline.preprocessing import prepare
 from scanfit.progress import warn
-from scanfit.recipe.options import EvaluateOptions, parse_options
+from scanfit.recipe.options import EvaluateOptions, Options, parse_options
+from scanfit.tasks.review import Allowance
 from scanfit.workflows.publish import Publication
 from scanfit.workflows.result import Result
 from scanfit.workflows.workspace import Workspace
@@ -36,11 +38,17 @@ def evaluate(
     """
     checked = parse_options(options, EvaluateOptions)
     folder, stored = Path(out), StoredRun(Path(run))
-    Workspace(folder).require_unused()
-    model = stored.model(pick_device(checked.device, checked.precision), module)
+    with Workspace(folder).evaluating():
+        model = stored.model(pick_device(checked.device, checked.precision), module)
+        publication = _publication(stored, model, gather(data, *more), checked)
+        publication.write(folder, checked.report_images)
+    return Result(folder)
+
+
+def _publication(stored: StoredRun, model: Model, data: list[Data], given: Options) -> Publication:
     task, target, clock = model.task, model.target, Clock()
     expected = {"usual_label": stored.json["label"], "channels": model.preprocessing.channel_names}
-    manifest = find(gather(data, *more), **checked.layout | expected | task.layout).require_labels()
+    manifest = find(data, **given.layout | expected | task.layout).require_labels()
     surveyed = survey(manifest, model.preprocessing.limit, clock).require_sound().matched_to(target)
 
     study = task.study(surveyed, memory=stored.memory(), all_test=True)
@@ -48,8 +56,9 @@ def evaluate(
     found = replace(found, facts={k: v for k, v in found.facts.items() if k != "Splits"})
     for finding in found.findings:
         warn(str(finding))
-    store = prepare(surveyed, model.preprocessing, target, clock)
+    store, before = prepare(surveyed, model.preprocessing, target, clock), clock.elapsed
     scored = {"test": (rows, task.assess(model, study, store, rows))}
+    # The review may predict further cases for as long as the scoring took.
+    allowance = Allowance(max(clock.elapsed - before, 1))
     provenance = stored.json | {"evaluation": "scanfit evaluate RUN DATA --out DIR"}
-    Publication(study, found, model, store, scored, provenance).write(folder, checked.report_images)
-    return Result(folder)
+    return Publication(study, found, model, store, scored, provenance, allowance=allowance)

@@ -15,7 +15,7 @@ from scanfit.model.model import Model
 from scanfit.pipeline.per_input import output_paths
 from scanfit.pipeline.stream import Failures, stream
 from scanfit.progress import say
-from scanfit.report.overlays import overlay
+from scanfit.report.overlays import captioned
 from scanfit.workflows.load import as_model
 
 
@@ -25,9 +25,10 @@ def explain(
     inputs: Any,
     *more: Any,
     out: str | os.PathLike[str] | None = None,
+    class_: str | None = None,
     device: str = "auto",
 ) -> list[np.ndarray]:
-    """A saliency map for each input's answer, drawn into the folder `out` as PNG.
+    """A saliency map for each input's answer or for `class_`, drawn into the folder `out` as PNG.
 
     The maps are on the grid that the model sees. They show where the model looks, and are no
     evidence that it is right. For a segmentation model, the map is the predicted mask.
@@ -43,10 +44,14 @@ def explain(
         paths = output_paths(sources, path_of, outputs, failures) if out else {}
         sources = list(paths) if out else sources
         for source, _, image in stream(sources, model.preprocessing, failures, lambda _: None):
-            found, example = model.task.explain(model, image)
+            found, example = (
+                model.task.explain(model, image)
+                if class_ is None
+                else model.task.explain_class(model, image, str(class_))
+            )
             if out and not outputs.is_users(paths[source]):
                 with atomic(paths[source]) as temporary:
-                    overlay(example).save(temporary)
+                    captioned(example).save(temporary)
                 drawn += 1
             elif out and not outputs.wrote(paths[source]):
                 failures.add(source.name, "another program has just made its output file")

@@ -1,28 +1,36 @@
 """From outcomes to metrics.json, the tables and the report."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from scanfit.auto.budget import closing_seconds
 from scanfit.dataset.audit import Audit
+from scanfit.dataset.cohort import cohort, left_out
 from scanfit.dataset.study import Study
 from scanfit.dataset.subgroups import subgroups
-from scanfit.files import write_csv, write_json, write_text
+from scanfit.files import write_csv, write_json
 from scanfit.model.folder import save_run
 from scanfit.model.member import Member
 from scanfit.model.model import Model
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.progress import warn
 from scanfit.report.content import Content
-from scanfit.report.page import render
+from scanfit.report.page import write_report
 from scanfit.stats.summary import Outcomes, by_level, summarise
 from scanfit.store import Store
+from scanfit.tasks.reporting import Example
+from scanfit.tasks.review import Allowance, Evidence
+from scanfit.tasks.task import PerImage
+from scanfit.workflows.review import allowance, write_review
 from scanfit.workflows.session import Session
 
 _FEW_FOR_A_THRESHOLD = 50
+#: Once subgroups have had this many levels times classes, further columns get only the headline.
+_MOST_IN_FULL = 200
 _NOTES = {
     "val": "Used for selection, calibration and thresholds, so these figures are optimistic.",
     "out_of_fold": "Each case was predicted by a model that neither trained nor chose on it.",
@@ -31,7 +39,10 @@ _NOTES = {
 
 @dataclass
 class Publication:
-    """`scored` has rows and outcomes for `test`, `val` or `out_of_fold`; the first leads."""
+    """`scored` has rows and outcomes for `test`, `val` or `out_of_fold`; the first leads.
+
+    `for_review` has further held-out rows and outcomes, which enter no figure.
+    """
 
     study: Study
     audit: Audit
@@ -41,15 +52,21 @@ class Publication:
     provenance: dict[str, Any]
     history: list[dict[str, Any]] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
+    for_review: list[tuple[np.ndarray, Outcomes]] = field(default_factory=list)
+    allowance: Allowance = field(default_factory=Allowance)
 
     def write(self, folder: Path, images: bool, folds: np.ndarray | None = None) -> None:
         study, model, patients = self.study, self.model, self.study.groups
         task, fields = model.task, ("kind", "classes", "positive")
         metrics: dict[str, Any] = {"task": {name: getattr(model.target, name) for name in fields}}
         content = Content(task.report, metrics, self.audit, self.provenance, self.history)
+        everyone, levels = splits_table(study), subgroups(study.survey.labelled)
+        content.networks = [member.spec for member in model.members]
+        content.cohort = cohort(study, self.audit, {n: x for n, x in levels.items() if n != "site"})
+        content.left_out = left_out(study, self.audit)
         for name, (rows, outcomes) in self.scored.items():
             arrays = [self.store.arrays[row] for row in rows]
-            cases = splits_table(study).iloc[rows].reset_index(drop=True)
+            cases = everyone.iloc[rows].reset_index(drop=True)
             own = {"image": cases.pop("image")} | task.table(model.decision, outcomes)
             table = pd.concat([pd.DataFrame(own), cases], axis=1)
             if name == "test":
@@ -64,15 +81,19 @@ class Publication:
                 metrics[name] = summarise(outcomes, patients[rows]) | {"note": _NOTES[name]}
             if leads:
                 content.lead, content.outcomes = name, outcomes
-                metrics |= self._breakdown(rows, outcomes)
+                metrics |= self._breakdown(levels, rows, outcomes)
                 if trivial := task.report.trivial(metrics[name], outcomes):
                     metrics["trivial"] = trivial
                 if images:
-                    arrays = [self.store.arrays[row] for row in rows]
-                    content.examples = task.report.examples(model, arrays, outcomes)
+                    chosen = [self.store.arrays[row] for row in rows]
+                    examples = task.report.examples(model, chosen, outcomes)
+                    content.examples = _numbered(examples, arrays)
         metrics |= task.stated(model.decision) | self.extra
+        scored = [*self.scored.values(), *self.for_review]
+        evidence = Evidence(model, study, self.store, scored, self.allowance)
+        write_review(folder, evidence, everyone, content, images)
         write_json(folder / "metrics.json", metrics)
-        write_text(folder / "report.html", render(content))
+        write_report(folder, content)
 
     def _test_figures(
         self, metrics: dict[str, Any], rows: np.ndarray, outcomes: Outcomes, folder: Path
@@ -89,23 +110,27 @@ class Publication:
         )
         return "test", rows[clean], outcomes[clean]
 
-    def _breakdown(self, rows: np.ndarray, outcomes: Outcomes) -> dict[str, Any]:
-        patients, levels = self.study.groups[rows], subgroups(self.study.survey.labelled)
-        sites = levels.pop("site", None)
-        found = {
-            "subgroups": {
-                name: by_level(outcomes, patients, each[rows]) for name, each in levels.items()
-            }
-        }
-        if sites is not None:
-            found["sites"] = by_level(outcomes, patients, sites[rows], brief=False)
-        return found
+    def _breakdown(
+        self, columns: dict[str, np.ndarray], rows: np.ndarray, outcomes: Outcomes
+    ) -> dict[str, Any]:
+        patients, found, size = self.study.groups[rows], {}, 0
+        for name, levels in columns.items():
+            found[name] = by_level(outcomes, patients, levels[rows], brief=size > _MOST_IN_FULL)
+            size += len(found[name]) * len(self.model.target.classes)
+        sites = {"sites": found.pop("site")} if "site" in found else {}
+        return {"subgroups": found} | sites
+
+
+def _numbered(examples: list[Example], cases: list[list[np.ndarray]]) -> list[Example]:
+    """Each caption starts with the place of its image among `cases`."""
+    places = {id(case[0]): f"Case {place}. " for place, case in enumerate(cases, 1)}
+    return [replace(e, caption=places.get(id(e.image), "") + e.caption) for e in examples]
 
 
 def splits_table(study: Study) -> pd.DataFrame:
     """Patients appear as numbers. A `group` is a patient with all relatives of their images.
 
-    `digest` identifies a file's content.
+    `digest` identifies a file's content, and `table_row` its row in the user's table.
     """
     columns = {
         "image": [case.image.name for case in study.survey.cases],
@@ -116,6 +141,8 @@ def splits_table(study: Study) -> pd.DataFrame:
         "group": study.groups + 1,
         "digest": study.survey.fact("digest"),
     }
+    if any(rows := [case.row or None for case in study.survey.cases]):
+        columns["table_row"] = pd.array(rows, dtype="Int64")
     return pd.DataFrame(columns)
 
 
@@ -135,8 +162,13 @@ def publish_run(
     test: Outcomes | None = None,
     folds: np.ndarray | None = None,
     extra: dict[str, Any] | None = None,
+    by_heads: tuple[np.ndarray, np.ndarray] | None = None,
+    seconds_each: float = 0.0,
 ) -> None:
-    """`held_out` are the rows that made the choices, or those of all `folds`, with outcomes."""
+    """`held_out` are the rows that made the choices, or those of all `folds`, with outcomes.
+
+    `by_heads` are rows with held-out raw outputs, and `seconds_each` is what a prediction takes.
+    """
     study, folder, (rows, outcomes) = session.study, session.workspace.folder, held_out
     scored = {"test": (study.splits.rows("test"), test)} if test else {}
     if outcomes:
@@ -156,6 +188,11 @@ def publish_run(
     publication = Publication(
         study, session.audit, model, store, scored, provenance, history, extra or {}
     )
+    if by_heads and isinstance(task := model.task, PerImage):
+        rows, outputs = by_heads
+        decision = task.decide(study, rows, outputs, None)
+        publication.for_review = [(rows, task.outcomes(decision, outputs, study, rows))]
+    publication.allowance = allowance(session.clock, closing_seconds(session.data), seconds_each)
     publication.write(folder, session.options.report_images, folds)
     save_run(folder, model, study.memory(), provenance)
 
@@ -176,5 +213,5 @@ def publish_pretraining(
         content.examples = objective.examples(study.splits.rows("train")[0])
     write_history_and_splits(folder, study, history)
     write_json(folder / "metrics.json", metrics)
-    write_text(folder / "report.html", render(content))
+    write_report(folder, content)
     save_run(folder, (steps, member), study.memory(), provenance)

@@ -1,18 +1,20 @@
 """What a finished command hands back."""
 
+import html
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
+
+from scanfit.errors import ScanfitError
 from scanfit.files import read_csv, read_json
-from scanfit.report.words import left_out_sentence
+from scanfit.report.page import address
+from scanfit.report.words import doubts_sentence, left_out_sentence
 from scanfit.stats.bootstrap import interval_text
 from scanfit.tasks import task_of_run
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _HEADLINES = {
     "test": "Test",
@@ -36,9 +38,51 @@ class Result(os.PathLike[str]):
         return read_json(self.folder / "metrics.json")
 
     @property
-    def predictions(self) -> "pd.DataFrame":
-        numbers = dict.fromkeys(task_of_run(self.metrics).numeric, float)
-        return read_csv(self.folder / "predictions.csv").astype(numbers)
+    def predictions(self) -> pd.DataFrame:
+        return self._cases("predictions.csv")
+
+    @property
+    def review(self) -> pd.DataFrame:
+        """Every case, with the most doubtful label first."""
+        table = self._cases("review.csv")
+        return table.assign(reason=table["reason"].astype(object).fillna(""))
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each look during training. Frozen heads have none."""
+        return self._table("history.csv")
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        return pd.DataFrame(self.metrics.get("leaderboard", []))
+
+    @property
+    def confusion_matrix(self) -> pd.DataFrame:
+        """Of the headline cases: labels by predictions, or TP, FP, FN and TN of each finding."""
+        task, table = task_of_run(self.metrics), self.predictions
+        (outcomes,) = task.outcomes_in([table if table["leak"].all() else table[~table["leak"]]])
+        counts = pd.DataFrame(task.report.confusion(outcomes).rows)
+        return counts.set_index(counts.columns[0])
+
+    def _cases(self, name: str) -> pd.DataFrame:
+        table = self._table(name)
+        for column in table.filter(task_of_run(self.metrics).numeric):
+            table[column] = pd.to_numeric(table[column]).astype(float)
+        return table
+
+    def _table(self, name: str) -> pd.DataFrame:
+        if not (self.folder / name).is_file():
+            raise ScanfitError(f"{self.folder} has no {name}.")
+        return read_csv(self.folder / name)
+
+    def _repr_html_(self) -> str:
+        """For notebooks: the printed result and the charts, without any patient's image."""
+        charts = (
+            f'<img src="{address("svg+xml", file.read_bytes())}" alt="{html.escape(file.stem)}" '
+            'style="display: inline-block; background: white">'
+            for file in sorted(self.folder.glob("figures/[!.]*.svg"))
+        )
+        return f"<pre>{html.escape(repr(self))}</pre>{''.join(charts)}"
 
     @property
     def report(self) -> Path:
@@ -66,6 +110,7 @@ def _figures(metrics: dict[str, Any]) -> Iterator[str]:
             yield f"{title}, {found['cases']} cases: {', '.join(figures)}"
             yield left_out_sentence(found) and f"  {left_out_sentence(found)}"
     yield report.caveat(metrics)
+    yield doubts_sentence(metrics)
     for trained, sites in metrics.get("leave_site_out", {}).items():
         cells = (f"{site} {interval_text(found[report.main[0]])}" for site, found in sites.items())
         yield f"Trained on {trained}: {', '.join(cells)}"

@@ -12,14 +12,16 @@ from scanfit.dataset.audit import Audit, audit, rare_classes, shortcuts
 from scanfit.dataset.classes import class_findings, positive_advice
 from scanfit.errors import ScanfitError
 from scanfit.files import write_text
+from scanfit.io.manifest import label_key
 from scanfit.stats.calibration import calibrate, log_losses
 from scanfit.tasks.classify.decisions import decided, decode, fit_decision, undecided
 from scanfit.tasks.classify.outcomes import ClassOutcomes
 from scanfit.tasks.classify.report import ClassReporting
+from scanfit.tasks.classify.review import doubts
 from scanfit.tasks.classify.tables import columns, comparable, read_outcomes
 from scanfit.tasks.decision import Decision
 from scanfit.tasks.mirror import safe_for_classes
-from scanfit.tasks.reporting import Figures
+from scanfit.tasks.reporting import Example, Figures
 from scanfit.tasks.task import PerImage
 
 if TYPE_CHECKING:
@@ -207,6 +209,28 @@ class Classify(PerImage):
             | labels
             | {f"known_{n}": k for n, k in known if not k.all()}
         )
+
+    def doubts(self, outcomes: ClassOutcomes) -> dict[str, Any]:
+        return doubts(outcomes)
+
+    def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
+        return self.explain_class(model, image, None)
+
+    def explain_class(
+        self, model: Model, image: np.ndarray, name: str | None
+    ) -> tuple[np.ndarray, Example]:
+        """By default the likeliest class that is predicted, or the likeliest if none is."""
+        from scanfit.tasks.saliency import saliency
+
+        classes, keys = self.target.classes, list(map(label_key, self.target.classes))
+        if name is not None and label_key(name) not in keys:
+            raise ScanfitError(f"--class is `{name}`, but must be one of {', '.join(classes)}.")
+        none = np.zeros((1, len(classes)), bool)
+        found = decided(model.decision, self.target, model.logits([image]), none, ~none)
+        (chances,), (said,) = found.probabilities, found.decisions
+        at = int((chances + said).argmax()) if name is None else keys.index(label_key(name))
+        heat, ending = saliency(model, image, at), "" if said[at] else " (not predicted)"
+        return heat, Example(f"{classes[at]}: p = {chances[at]:.2f}{ending}", image, heat=heat)
 
     def outcomes_in(self, tables: list[pd.DataFrame]) -> list[Any]:
         return comparable([read_outcomes(table, self.target) for table in tables])

@@ -9,9 +9,10 @@ import numpy as np
 
 from scanfit.errors import some
 from scanfit.stats.bootstrap import interval_text
+from scanfit.stats.tables import Table
 from scanfit.tasks.classify.charts import charts
 from scanfit.tasks.classify.outcomes import ClassOutcomes
-from scanfit.tasks.reporting import Chart, Example, Figures, Reporting, not_above
+from scanfit.tasks.reporting import TOO_FEW, Chart, Example, Figures, Reporting, not_above
 
 if TYPE_CHECKING:
     from scanfit.model.model import Model
@@ -24,6 +25,7 @@ _RULES = {
     "sens": "a sensitivity of {}",
     "spec": "a specificity of {}",
 }
+_CELLS, _DECIDED = ("tp", "fp", "fn", "tn"), ("sensitivity", "specificity", "ppv", "npv", "f1")
 
 
 class ClassReporting(Reporting):
@@ -33,6 +35,8 @@ class ClassReporting(Reporting):
         "balanced_accuracy": "Balanced accuracy",
         "sensitivity": "Sensitivity",
         "specificity": "Specificity",
+        "ppv": "PPV",
+        "npv": "NPV",
         "f1": "F1",
         "average_precision": "Average precision",
         "kappa": "Quadratic kappa",
@@ -40,6 +44,7 @@ class ClassReporting(Reporting):
     }
     main, by_site = ("auc", "accuracy", "kappa"), ("auc", "sensitivity", "specificity")
     scale, examples_title = "0.5 is chance, 1 is perfect", "The most confident errors"
+    loss = "the cross-entropy"
 
     @property
     def title(self) -> str:
@@ -109,6 +114,8 @@ class ClassReporting(Reporting):
             "Probabilities were calibrated by a temperature and a bias on held-out images."
             * calibrated,
             self._threshold(metrics),
+            "The calibration slope and intercept are from logistic regressions of the labels on "
+            "the logits, with Wald intervals that allow for several images of a patient.",
             "Labels that were uncertain or not recorded were left out of training and of all "
             "figures." * (not outcomes.known.all()),
         ]
@@ -121,6 +128,48 @@ class ClassReporting(Reporting):
             f"- `decisions`: true for each predicted class. {rule}",
         ]
 
+    def tables(self, metrics: Figures, figures: Figures, outcomes: ClassOutcomes) -> list[Table]:
+        classes = figures.get("classes") or {self.target.classes[self.target.positive]: figures}
+        cuts, scores, decisions = metrics.get("threshold", {}).get("thresholds", ()), [], []
+        for at, (name, own) in enumerate(classes.items()):
+            first, counts = {self.part: self.marked(name, figures)}, own["counts"]
+            row = first | {"Positive": counts["positive"], "Negative": counts["negative"]}
+            row |= {self.names[metric]: own[metric] for metric in ("auc", "average_precision")}
+            scores.append(
+                row | {f"Calibration {n}": own[f"calibration_{n}"] for n in ("slope", "intercept")}
+            )
+            row = first | ({"Threshold": cuts[at]} if cuts else {})
+            judged = any(counts[cell] for cell in _CELLS)
+            row |= {cell.upper(): counts[cell] if judged else None for cell in _CELLS}
+            decisions.append(row | {self.names[metric]: own[metric] for metric in _DECIDED})
+        ideal = (
+            "A slope of 1 and an intercept of 0 are ideal. A lower slope means probabilities that "
+            "are too sure, and a lower intercept ones that are too high."
+        )
+        prevalence = "PPV and NPV hold only where the class is as common as here."
+        prevalence += " The counts are at each fold's own threshold." * (
+            bool(cuts) and figures is metrics.get("out_of_fold")
+        )
+        return [
+            Table("classes", scores, TOO_FEW * ("left_out" in figures) + ideal),
+            Table("decisions", decisions, prevalence),
+            self.confusion(outcomes),
+        ]
+
+    def confusion(self, outcomes: ClassOutcomes) -> Table:
+        """Labels by predictions, or for findings the four counts of each."""
+        if self.target.kind == "multilabel":
+            titles = [cell.upper() for cell in _CELLS]
+            counts = [[own[n] for n in _CELLS] for own in map(outcomes.counts, outcomes.scored)]
+        else:
+            titles = list(outcomes.classes)
+            counts = (outcomes.truth.T.astype(int) @ outcomes.decisions).tolist()
+        rows = [
+            {"True label": name} | dict(zip(titles, row, strict=True))
+            for name, row in zip(outcomes.classes, counts, strict=True)
+        ]
+        return Table("confusion", rows, shown=False)
+
     def charts(self, outcomes: ClassOutcomes) -> Iterable[Chart]:
         return charts(outcomes)
 
@@ -131,12 +180,12 @@ class ClassReporting(Reporting):
         wrong = (outcomes.decisions != outcomes.truth) & (several | outcomes.decisions)
         wrong &= outcomes.known & outcomes.decided
         sureness = np.where(wrong, np.abs(chances - outcomes.truth), -1)
-        (count, steps), found = affordable(model), []
+        count, found = affordable(model), []
         for at in np.argsort(-sureness.max(axis=1))[:count]:
             if sureness[at, column := int(sureness[at].argmax())] >= 0:
                 image, (label,) = cases[at][0], outcomes.named(outcomes.truth[[at]])
                 text = f"Label: {label}. p({outcomes.classes[column]}) = {chances[at, column]:.2f}"
-                heat = saliency(model, image, column, steps)
+                heat = saliency(model, image, column)
                 found.append(Example(text, image, heat=heat))
         return found
 

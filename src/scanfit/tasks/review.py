@@ -1,0 +1,96 @@
+"""Which labels deserve a second look. It is advice: no label is changed, and no case dropped."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from scanfit.dataset.study import Study
+    from scanfit.model.model import Model
+    from scanfit.stats.summary import Outcomes
+    from scanfit.store import Store
+    from scanfit.tasks.task import PerImage
+
+#: From this score on, a label is doubtful and gets a reason.
+DOUBTFUL = 0.9
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The `seconds` for predicting cases that have no prediction yet, and those of `each` one."""
+
+    seconds: float = 0.0
+    each: float = 0.0
+
+    def batches(self, rows: np.ndarray, largest: int = 1) -> Iterator[np.ndarray]:
+        """Growing batches of the first rows, while the next one is expected to end in time."""
+        started, done, each = time.perf_counter(), 0, self.each
+        while done < len(rows):
+            left = self.seconds - (time.perf_counter() - started)
+            if (size := int(min(done + 1, largest, left / (each + 1e-9)))) < 1:
+                return
+            yield rows[done : done + size]
+            done += size
+            each = (time.perf_counter() - started) / done
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`scored` has rows with their outcomes. Where a row recurs, the first counts."""
+
+    model: Model
+    study: Study
+    store: Store
+    scored: Sequence[tuple[np.ndarray, Outcomes]]
+    allowance: Allowance
+
+    def seen(self) -> np.ndarray:
+        """Which cases the model behind their prediction has learnt from, or from their patient."""
+        held_out = np.zeros(len(self.store), bool)
+        for rows, _ in self.scored:
+            held_out[rows] = True
+        return self.study.leaking & ~(held_out & (self.study.splits.names != "test"))
+
+
+def review_answers(task: PerImage, evidence: Evidence) -> pd.DataFrame:
+    """The task's `doubts` by row. Seen cases are judged apart, as their errors are smaller."""
+    import pandas as pd
+
+    everyone = np.random.default_rng(0).permutation(len(evidence.store))
+    scored = list(evidence.scored)
+    others = everyone[~np.isin(everyone, [row for rows, _ in scored for row in rows])]
+    if len(outputs := _outputs(evidence, others)):
+        rows = others[: len(outputs)]
+        scored.append((rows, task.outcomes(evidence.model.decision, outputs, evidence.study, rows)))
+    if not scored:
+        return pd.DataFrame({"score": [], "reason": "", "predicted": True})
+    rows, first = np.unique(np.concatenate([rows for rows, _ in scored]), return_index=True)
+    outcomes, seen = scored[0][1].joined([part for _, part in scored[1:]])[first], evidence.seen()
+    parts = (part for part in (seen[rows], ~seen[rows]) if part.any())
+    table = pd.concat(pd.DataFrame(task.doubts(outcomes[part]), rows[part]) for part in parts)
+    table["reason"] = table["reason"].where(table["score"] >= DOUBTFUL, "")
+    return table.assign(predicted=True)
+
+
+def _outputs(evidence: Evidence, rows: np.ndarray) -> np.ndarray:
+    """Of as many rows as the time allows. Unlike `Model.logits`, it waits for no other rank."""
+    import torch
+
+    from scanfit.model.member import batch_size
+    from scanfit.pipeline.feed import unit
+
+    model, found = evidence.model, []
+    largest = min(batch_size(member.spec, model.device) for member in model.members)
+    for batch in evidence.allowance.batches(rows, largest):
+        images = unit(model.device.tensor(np.stack([evidence.store.arrays[r][0] for r in batch])))
+        with torch.inference_mode(), model.device.precision():
+            total: Any = sum(member.weight * member(images) for member in model.members)
+        found.extend(total.cpu().numpy())
+    return np.array(found)
