@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,15 +67,15 @@ class Model:
     def embed(self, *inputs: Any) -> np.ndarray:
         """Inputs × features: what the members' heads are given, side by side.
 
-        For masks, these are the means of each stage of the encoder.
+        For masks, these are the means of the encoder's last feature map.
         """
         failures, found = Failures(), []
         sources = self.usable_sources(gather(*inputs), failures)
         size = min(batch_size(member.spec, self.device) for member in self.members)
-        size = size if self.preprocessing.shape else 1
+        size = size if isinstance(self.members[0].network, Classifier) else 1
 
         def features(images: Tensor) -> Tensor:
-            return torch.cat([_features(member.network, images) for member in self.members], dim=1)
+            return torch.cat([_features(member, images) for member in self.members], dim=1)
 
         with closing(stream(sources, self.preprocessing, failures, lambda _: None)) as prepared:
             while batch := list(itertools.islice(prepared, size)):
@@ -129,15 +129,25 @@ def _pixels(picture: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.array(picture))
 
 
-def _features(network: Any, images: Tensor) -> Tensor:
-    if isinstance(network, Classifier):
-        return network.features(images).float()
-    if not hasattr(network, "decoder") or not hasattr(network, "trunk"):
+def _features(member: Member, images: Tensor) -> Tensor:
+    """A network for masks takes one image, as it may go through in slices or windows."""
+    if isinstance(member.network, Classifier):
+        return member.network.features(images).float()
+    if member.spec.name == "custom":
         raise ScanfitError("Your own network for masks has no embeddings that scanfit knows of.")
-    maps: list[Tensor] = []
-    with network.trunk.register_forward_hook(lambda _, __, stages: maps.extend(stages)):
-        network(images)
-    return torch.cat([stage.float().flatten(2).mean(dim=2) for stage in maps], dim=1)
+    means: list[tuple[Any, Tensor]] = []
+
+    def keep(block: Any, _: Any, maps: Any) -> None:
+        if isinstance(maps, Tensor) and maps.ndim > 2:
+            means.append((block, (maps.mT if maps.ndim == 3 else maps).flatten(2).mean(dim=2)))
+
+    with ExitStack() as hooks:
+        for block in member.network.get_submodule("trunk").modules():
+            if any(True for _ in block.children()):
+                hooks.enter_context(block.register_forward_hook(keep))
+        member(images)
+    deepest = [mean.float() for block, mean in means if block is means[-1][0]]
+    return torch.cat(deepest).mean(dim=0, keepdim=True)
 
 
 def _is_image(path: Path) -> bool:

@@ -80,6 +80,8 @@ def _training(recipe: dict[str, Any], loss: str) -> Iterator[str]:
     )
     if layers := recipe.get("frozen_layers"):
         yield f"These layers stayed frozen: {', '.join(layers)}."
+    if (share := recipe.get("trunk_lr_share", 1)) != 1:
+        yield f"The encoder learnt at {share:g} times that rate."
     if recipe["balance"]:
         yield f"Rarer classes and sites were drawn more often (balance {recipe['balance']:g} of 1)."
     wording = {

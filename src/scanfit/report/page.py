@@ -2,7 +2,6 @@
 
 import base64
 import io
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from scanfit.report import figures, methods, tables, words
 from scanfit.report.content import Content
 from scanfit.report.overlays import overlay
 from scanfit.report.templating import templates
-from scanfit.stats.tables import Table
+from scanfit.stats.tables import Table, file_name
 
 if TYPE_CHECKING:
     from scanfit.tasks.reporting import Example
@@ -39,7 +38,7 @@ def write_report(folder: Path, content: Content) -> None:
     for table in (table for section in parts.tables.values() for table in section):
         write_csv(folder / f"tables/{table.name}.csv", pd.DataFrame(table.records(), dtype=object))
     for caption, svg in (*parts.results, *parts.training):
-        name = "-".join(re.findall("[a-z0-9]+", re.split("[.,]", caption.lower())[0]))[:60]
+        name = file_name(caption)
         names.add(name := f"{name}-{len(names)}" if name in names else name)
         write_text(folder / f"figures/{name}.svg", svg)
     write_text(folder / "report.html", render(content, parts))

@@ -7,7 +7,7 @@ from typing import Any
 
 from scanfit.report.content import Content
 from scanfit.stats.bootstrap import interval_text
-from scanfit.stats.tables import Table
+from scanfit.stats.tables import Table, file_name
 
 _SETS = {
     "test": "Test",
@@ -23,7 +23,7 @@ def sections(content: Content) -> dict[str, list[Table]]:
     lead = content.metrics.get(content.lead)
     found = {
         "results": _results(content),
-        "details": content.task.tables(content.metrics, lead, content.outcomes) if lead else [],
+        "details": _details(content) if lead else [],
         "levels": _levels(content),
         "sites": _left_out_sites(content),
         "review": [Table("review", [{"Rank": n} | r for n, r in enumerate(content.review, 1)])],
@@ -52,6 +52,14 @@ def _results(content: Content) -> Iterator[Table]:
     yield Table("results", rows, " ".join(notes))
 
 
+def _details(content: Content) -> Iterator[Table]:
+    figures = content.metrics[content.lead]
+    yield from content.task.by_class(content.metrics, figures, content.outcomes)
+    for heading, (titles, *cells), note in content.task.tables(figures):
+        rows = [dict(zip(titles, row, strict=True)) for row in cells]
+        yield Table(file_name(heading), rows, note, heading=heading)
+
+
 def _levels(content: Content) -> Iterator[Table]:
     """A short table for each column, and one file with every figure of every level and class."""
     task, everything = content.task, []
@@ -63,7 +71,7 @@ def _levels(content: Content) -> Iterator[Table]:
             is_reference = any(other.get("reference") == level for other in levels.values())
             gap = gaps.get(headline, "reference" if is_reference else "not compared")
             row = {f"By {column}": level, "Images": found["cases"], "Patients": found["patients"]}
-            row |= {task.names[metric]: found[metric] for metric in task.by_site if metric in found}
+            row |= {task.label(m, found): found[m] for m in task.by_site if m in found}
             rows.append(row | {f"Difference in {task.names[headline]}": gap})
             for name, own in {"": found, **found.get("classes", {})}.items():
                 own_gaps = gaps.get("classes", {}).get(name, {}) if name else gaps

@@ -1,5 +1,6 @@
 """A table of results, which the report shows and the run folder has as CSV."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ class Table:
     rows: list[dict[str, Any]]
     note: str = ""
     shown: bool = True
+    heading: str = ""
 
     @property
     def titles(self) -> list[str]:
@@ -40,14 +42,18 @@ class Table:
 
     def records(self) -> list[dict[str, Any]]:
         """The rows with three columns for each estimate, and nothing rounded."""
-        ends = {"value": "", "low": " low", "high": " high"}
         rows = [
             {
-                title + ends[end]: value
+                title if key == "value" else f"{title} {key}": value
                 for title, cell in row.items()
-                for end, value in (cell if isinstance(cell, dict) else {"value": cell}).items()
+                for key, value in (cell if isinstance(cell, dict) else {"value": cell}).items()
             }
             for row in self.rows
         ]
         empty = dict.fromkeys(title for row in rows for title in row)
         return [empty | row for row in rows]
+
+
+def file_name(title: str) -> str:
+    """From the first clause of a heading or a caption."""
+    return "-".join(re.findall("[a-z0-9]+", re.split("[.,]", title.lower())[0]))[:60]

@@ -22,6 +22,8 @@ Chart = tuple[str, Callable[[Any, Any], None]]
 Table = tuple[str, list[list[str]], str]
 #: The content of metrics.json, or the figures of one set of cases in it.
 Figures = dict[str, Any]
+#: A heading, rows of cells with the header first, and a note.
+Section = tuple[str, list[list[str]], str]
 TOO_FEW = "† Too few patients to enter the means. "
 
 
@@ -110,14 +112,22 @@ class Reporting:
         """A line on each output of the exported graph."""
         raise NotImplementedError
 
-    def tables(self, metrics: Figures, figures: Figures, outcomes: Any) -> list[Table]:
-        """Those that follow the charts. `figures` are of the headline cases."""
+    def by_class(self, metrics: Figures, figures: Figures, outcomes: Any) -> list[Table]:
+        """The tables that follow the charts. `figures` are of the headline cases."""
         shown = self.shown(figures)
         rows = [
             {self.part: self.marked(name, figures)} | {shown[m]: own[m] for m in shown if m in own}
             for name, own in figures.get("classes", {}).items()
         ]
         return [Table("classes", rows, TOO_FEW * ("left_out" in figures))]
+
+    def tables(self, figures: Figures) -> Iterable[Section]:
+        """Further results, each in a section of its own."""
+        return ()
+
+    def label(self, metric: str, figures: Figures) -> str:
+        """A metric's name above its value in `figures`."""
+        return self.names[metric]
 
     def marked(self, name: str, figures: Figures) -> str:
         return name + " †" * (name in figures.get("left_out", ()))

@@ -51,6 +51,11 @@ class Evidence:
     scored: Sequence[tuple[np.ndarray, Outcomes]]
     allowance: Allowance
 
+    @property
+    def count(self) -> int:
+        """Of the cases with a label or a mask, which come first."""
+        return sum(c.labels is not None or bool(c.annotations) for c in self.study.survey.cases)
+
     def seen(self) -> np.ndarray:
         """Which cases the model behind their prediction has learnt from, or from their patient."""
         held_out = np.zeros(len(self.store), bool)
@@ -63,7 +68,7 @@ def review_answers(task: PerImage, evidence: Evidence) -> pd.DataFrame:
     """The task's `doubts` by row. Seen cases are judged apart, as their errors are smaller."""
     import pandas as pd
 
-    everyone = np.random.default_rng(0).permutation(len(evidence.store))
+    everyone = np.random.default_rng(0).permutation(evidence.count)
     scored = list(evidence.scored)
     others = everyone[~np.isin(everyone, [row for rows, _ in scored for row in rows])]
     if len(outputs := _outputs(evidence, others)):

@@ -1,12 +1,15 @@
 """review.csv: every case, with the most doubtful label first."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from scanfit.auto.fitting import Fitter
 from scanfit.clock import Clock
+from scanfit.dataset.study import Study
 from scanfit.dataset.target import IGNORED_CHANNEL
 from scanfit.files import write_csv
 from scanfit.report.content import Content
@@ -17,6 +20,14 @@ from scanfit.tasks.review import Allowance, Evidence
 SHARE = 0.05
 _LEAST_SECONDS, _SHOWN, _PICTURES = 0.5, 10, 6
 _BASES = ("held out", "seen in training", "not predicted")
+
+
+def reserve(fitter: Fitter, study: Study, clock: Clock) -> float:
+    """The seconds that training leaves for predicting its cases, unless frozen heads did."""
+    if fitter.plan.frozen or clock.budget == math.inf:
+        return 0.0
+    needed = fitter.seconds_to_predict(study, fitter.timing.member, study.splits.rows("train"))
+    return min(SHARE * clock.budget, needed)
 
 
 def allowance(clock: Clock, closing: float, each: float = 0.0) -> Allowance:
@@ -31,12 +42,14 @@ def write_review(
     """`cases` are the rows of splits.csv. The counts and the top of the list go into `content`."""
     if (found := evidence.model.task.review(evidence)) is None:
         return
-    found = found.reindex(cases.index)
+    found = found.reindex((cases := cases[: evidence.count]).index)
     predicted, found["reason"] = found.pop("predicted").eq(True), found["reason"].fillna("")
     copies = [row for rows in evidence.study.contradictory for row in rows]
     found.loc[copies, ["score", "reason"]] = 1.0, "a copy of the image has another label"
-    found["basis"] = np.take(_BASES, np.where(predicted, evidence.seen(), 2))
-    table = pd.concat([cases["image"], found, cases.filter(["split", "table_row", "digest"])], axis=1)
+    found["basis"] = np.take(_BASES, np.where(predicted, evidence.seen()[cases.index], 2))
+    table = pd.concat(
+        [cases["image"], found, cases.filter(["split", "table_row", "digest"])], axis=1
+    )
     table = table.sort_values("score", ascending=False, kind="stable")
     write_csv(folder / "review.csv", table)
 

@@ -128,7 +128,7 @@ class ClassReporting(Reporting):
             f"- `decisions`: true for each predicted class. {rule}",
         ]
 
-    def tables(self, metrics: Figures, figures: Figures, outcomes: ClassOutcomes) -> list[Table]:
+    def by_class(self, metrics: Figures, figures: Figures, outcomes: ClassOutcomes) -> list[Table]:
         classes = figures.get("classes") or {self.target.classes[self.target.positive]: figures}
         cuts, scores, decisions = metrics.get("threshold", {}).get("thresholds", ()), [], []
         for at, (name, own) in enumerate(classes.items()):

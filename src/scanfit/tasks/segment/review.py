@@ -45,7 +45,7 @@ def review_masks(evidence: Evidence) -> pd.DataFrame:
     """What needs no network covers all cases. The network takes the most suspect ones first."""
     study, target = evidence.study, evidence.model.target
     distances, traits = _oddness(evidence)
-    lacking, dice = _lacking(study, target), np.full(len(distances), np.nan)
+    lacking, dice = _lacking(study, target, evidence.count), np.full(len(distances), np.nan)
     for rows, outcomes in evidence.scored:
         scores: Any = vars(outcomes)["scores"]
         each = np.where(scores[..., 3] == 1, 0, scores[..., 0])  # found where absent
@@ -74,17 +74,17 @@ def review_masks(evidence: Evidence) -> pd.DataFrame:
     # Named causes come first, then other doubts, then all else.
     steps = (reasons != "").astype(int) + np.isin(np.arange(len(dice)), list(causes))
     score = np.where(steps, DOUBTFUL + (1 - DOUBTFUL) * (steps - 1 + score) / 2, score)
-    files = [case.annotations[0].source.name for case in study.survey.cases]
+    files = [case.annotations[0].source.name for case in study.survey.cases[: len(dice)]]
     columns = {"mask": files, "dice": dice, "score": score, "reason": reasons}
     return pd.DataFrame(columns | {"predicted": predicted})
 
 
-def _lacking(study: Study, target: Target) -> dict[int, str]:
+def _lacking(study: Study, target: Target, count: int) -> dict[int, str]:
     """The cases without a structure that nearly all others have."""
     found, unknown = study.survey.fact("values"), study.survey.structures.unknown
     names: dict[int, list[str]] = {}
     for name, values in target.structures.items():
-        rows = [row for row in range(len(found)) if name not in unknown[row]]
+        rows = [row for row in range(count) if name not in unknown[row]]
         without = [row for row in rows if set(values).isdisjoint(found[row])]
         for row in without if len(rows) - len(without) >= _USUAL * len(rows) else ():
             names.setdefault(row, []).append(name)
@@ -93,8 +93,9 @@ def _lacking(study: Study, target: Target) -> dict[int, str]:
 
 def _oddness(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
     """How far each mask lies from those of its site in its oddest trait, and which that is."""
-    count, sites = evidence.model.target.outputs, evidence.study.dealer.sites
-    traits = np.stack([_traits(image, mask, count) for image, mask, _ in evidence.store.arrays])
+    count, sites = evidence.model.target.outputs, evidence.study.dealer.sites[: evidence.count]
+    arrays = evidence.store.arrays[: len(sites)]
+    traits = np.stack([_traits(image, mask, count) for image, mask, _ in arrays])
     table = pd.DataFrame(traits.reshape(len(traits), -1))
     gaps = (table - table.groupby(sites).transform("median")).abs()
     spreads = gaps.groupby(sites).transform("quantile", 0.75) / 1.15
