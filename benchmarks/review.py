@@ -82,7 +82,7 @@ def review_kvasir(bench):
                 np.pad(masks[row], 19),
             )
             masks[row] = padded[down : down + 96, right : right + 96]
-        run = _train(bench, "review", (images, masks), epochs=15, seed=seed)
+        run = _train(bench, "review", (images, masks), epochs=8, seed=seed)
         shutil.rmtree(bench.work / "all", ignore_errors=True)
         for result in (run, scanfit.evaluate(run, (images, masks), out=bench.work / "all")):
             table = result.review.astype({"image": int}).reset_index().set_index("image")

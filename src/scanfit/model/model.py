@@ -23,6 +23,7 @@ from scanfit.io.writers import split_suffix
 from scanfit.model.member import Member, batch_size, infer
 from scanfit.model.novelty import Novelty
 from scanfit.nets.classifier import Classifier
+from scanfit.pipeline.feed import unit
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.pipeline.stream import Failures, stream
 from scanfit.tasks import task_for
@@ -71,8 +72,7 @@ class Model:
         """
         failures, found = Failures(), []
         sources = self.usable_sources(gather(*inputs), failures)
-        size = min(batch_size(member.spec, self.device) for member in self.members)
-        size = size if isinstance(self.members[0].network, Classifier) else 1
+        size = self.batch_size if isinstance(self.members[0].network, Classifier) else 1
 
         def features(images: Tensor) -> Tensor:
             return torch.cat([_features(member, images) for member in self.members], dim=1)
@@ -113,6 +113,16 @@ class Model:
             for m in self.members
         ]
         return np.sum(each, axis=0)
+
+    def own_logits(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """As `logits`, for one batch, and without waiting for other ranks."""
+        batch = unit(self.device.tensor(np.stack(images)))
+        with torch.inference_mode(), self.device.precision():
+            return np.sum([m.weight * m(batch).cpu().numpy() for m in self.members], axis=0)
+
+    @property
+    def batch_size(self) -> int:
+        return min(batch_size(member.spec, self.device) for member in self.members)
 
 
 def _plain(inputs: list[Any]) -> list[Any]:

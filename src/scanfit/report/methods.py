@@ -80,8 +80,6 @@ def _training(recipe: dict[str, Any], loss: str) -> Iterator[str]:
     )
     if layers := recipe.get("frozen_layers"):
         yield f"These layers stayed frozen: {', '.join(layers)}."
-    if (share := recipe.get("trunk_lr_share", 1)) != 1:
-        yield f"The encoder learnt at {share:g} times that rate."
     if recipe["balance"]:
         yield f"Rarer classes and sites were drawn more often (balance {recipe['balance']:g} of 1)."
     wording = {
@@ -89,6 +87,9 @@ def _training(recipe: dict[str, Any], loss: str) -> Iterator[str]:
         "zoom": "zooms of up to {:.0%}",
         "shift": "shifts of up to {:.0%}",
         "contrast": "changes of contrast and brightness of up to {:.0%}",
+        "stretch": "stretching of up to {:.0%}",
+        "gamma": "changes of gamma ({:g})",
+        "colour": "changes of colour ({:g})",
         "elastic": "elastic deformation of {:.0%} of the images",
         "mirror": "mirroring",
     }

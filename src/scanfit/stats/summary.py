@@ -130,7 +130,7 @@ def by_level(
 def _sharing_classes(parts: dict[str, Any]) -> tuple[list[str], tuple[str, ...]]:
     """The levels that compare with the first and largest, and the classes that they leave out."""
     first = next(iter(parts.values()))
-    compared, shared = [], set(first.classes) - set(first.left_out)
+    compared, shared = list[str](), set(first.classes) - set(first.left_out)
     for level, part in parts.items():
         kept = shared - set(part.left_out)
         if kept == shared or (kept and len(part) >= _SMALL * len(first)):
@@ -140,7 +140,7 @@ def _sharing_classes(parts: dict[str, Any]) -> tuple[list[str], tuple[str, ...]]
 
 def _gaps(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {
-        name: gap(figure, other[name])
+        name: gap(one[name], other[name])
         for name, figure in one.items()
         if isinstance(figure, dict) and name not in ("classes", "counts") and name in other
     }

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 #: A caption, and a function that draws outcomes on matplotlib's axes.
 Chart = tuple[str, Callable[[Any, Any], None]]
-#: A heading, rows of cells with the header first, and a note.
-Table = tuple[str, list[list[str]], str]
 #: The content of metrics.json, or the figures of one set of cases in it.
 Figures = dict[str, Any]
 #: A heading, rows of cells with the header first, and a note.
@@ -80,7 +78,7 @@ class Reporting:
         """A metric's name above its value in `figures`."""
         return self.names[metric]
 
-    def tables(self, figures: Figures) -> Iterable[Table]:
+    def tables(self, figures: Figures) -> Iterable[Section]:
         """Further results, each in a section of its own."""
         return ()
 
@@ -120,14 +118,6 @@ class Reporting:
             for name, own in figures.get("classes", {}).items()
         ]
         return [Table("classes", rows, TOO_FEW * ("left_out" in figures))]
-
-    def tables(self, figures: Figures) -> Iterable[Section]:
-        """Further results, each in a section of its own."""
-        return ()
-
-    def label(self, metric: str, figures: Figures) -> str:
-        """A metric's name above its value in `figures`."""
-        return self.names[metric]
 
     def marked(self, name: str, figures: Figures) -> str:
         return name + " †" * (name in figures.get("left_out", ()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -53,8 +53,8 @@ class Evidence:
 
     @property
     def count(self) -> int:
-        """Of the cases with a label or a mask, which come first."""
-        return sum(c.labels is not None or bool(c.annotations) for c in self.study.survey.cases)
+        """Of the labelled cases, which come first."""
+        return len(self.study.survey.labelled.cases)
 
     def seen(self) -> np.ndarray:
         """Which cases the model behind their prediction has learnt from, or from their patient."""
@@ -85,17 +85,8 @@ def review_answers(task: PerImage, evidence: Evidence) -> pd.DataFrame:
 
 
 def _outputs(evidence: Evidence, rows: np.ndarray) -> np.ndarray:
-    """Of as many rows as the time allows. Unlike `Model.logits`, it waits for no other rank."""
-    import torch
-
-    from scanfit.model.member import batch_size
-    from scanfit.pipeline.feed import unit
-
-    model, found = evidence.model, []
-    largest = min(batch_size(member.spec, model.device) for member in model.members)
-    for batch in evidence.allowance.batches(rows, largest):
-        images = unit(model.device.tensor(np.stack([evidence.store.arrays[r][0] for r in batch])))
-        with torch.inference_mode(), model.device.precision():
-            total: Any = sum(member.weight * member(images) for member in model.members)
-        found.extend(total.cpu().numpy())
-    return np.array(found)
+    """Of as many rows as the time allows."""
+    model, arrays = evidence.model, evidence.store.arrays
+    batches = evidence.allowance.batches(rows, model.batch_size)
+    each = (model.own_logits([arrays[row][0] for row in batch]) for batch in batches)
+    return np.array([outputs for batch in each for outputs in batch])

@@ -209,6 +209,7 @@ def publish_pretraining(
     held_out = {name[4:]: value for name, value in history[-1].items() if name[:4] == "val_"}
     metrics = {"task": {"kind": session.task.name}, "pretext": held_out}
     content = Content(session.task.report, metrics, session.audit, provenance, history)
+    content.networks = [member.spec]
     if session.options.report_images:
         content.examples = objective.examples(study.splits.rows("train")[0])
     write_history_and_splits(folder, study, history)

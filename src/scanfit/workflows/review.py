@@ -62,7 +62,11 @@ def write_review(
     content.review = top.rename(columns=str.capitalize).to_dict("records")
     for rank, row in enumerate(top.index[:_PICTURES] if images else (), 1):
         if reason := table["reason"][row]:
-            label = f" Label: {_text(top['label'][row])}." if "label" in top else ""
+            label = (
+                f" Label: {_text(top['label'][row])}."
+                if pd.notna(top.loc[row].get("label"))
+                else ""
+            )
             content.doubtful.append(
                 _picture(evidence, row, f"Rank {rank}.{label} Doubt: {reason}.")
             )

@@ -134,7 +134,7 @@ def _compare(evidence: Evidence, row: int) -> _Compared:
     members = members.reshape(len(known), target.outputs)
     found = target.mask_lookup()[mask_of(evidence.model, image, label.shape)]
     label, found = (np.where(label == IGNORED_CHANNEL, 0, mask) for mask in (label, found))
-    found = found * members.any(axis=0)[found]
+    found = found * (members.sum(axis=0) > 0)[found]
     dice = _dice(_pairs(label, found, target.outputs), members)
 
     label, found = label[some := _thinning(label.shape)], found[some]
