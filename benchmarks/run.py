@@ -11,6 +11,7 @@ import masks
 import medmnist_sets
 import race
 import rates
+import review
 import scale
 import speed
 import volumes
@@ -25,6 +26,7 @@ BENCHMARKS = {
         race,
         ladder,
         rates,
+        review,
         volumes,
         xrays,
         scale,

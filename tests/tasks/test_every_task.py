@@ -145,7 +145,7 @@ def test_the_leaderboard_is_shown(run, pictures, tmp_path):
     page = render(
         Content(scanfit.load(run).task.report, metrics, scanfit.check(pictures), stored, [])
     )
-    assert "small &lt;net&gt;</th><td>AUC 0.913" in page
+    assert re.search("small &lt;net&gt;</th><td[^>]*>AUC 0.913", page)
     assert "It averages these members: one; two." in page
 
 

@@ -39,6 +39,7 @@ class Fit:
     """`outcomes` are those of `rows`, which no member was fitted on but which made the choices.
 
     `methods` says how each member was made, and `leaderboard` has a row for each candidate.
+    `by_heads` has the frozen heads' rows and held-out outputs, where a network followed them.
     """
 
     model: Model
@@ -47,6 +48,7 @@ class Fit:
     methods: list[str]
     leaderboard: list[dict[str, Any]]
     history: list[dict[str, Any]] = field(default_factory=list)
+    by_heads: tuple[np.ndarray, np.ndarray] | None = None
 
 
 @dataclass
@@ -171,7 +173,9 @@ class Fitter:
     def combine(self, study: Study, tried: list[Fitted], name: str) -> Fit:
         """The heads were weighted on all their cases. A network joins them on its own, fewer."""
         (*heads, last), task, feed = tried, self.setup.task, self.setup.feed
+        by_heads = None
         if heads and last.history and last.outputs is not None:
+            by_heads = heads[0].rows, _weighted(heads, heads[0].rows)
             losses = partial(self.heads.task.losses, study, last.rows)
             both = _weighted(heads, last.rows), last.outputs_for(last.rows)
             last.member.weight = weight_of_newcomer(*both, losses) if len(last.rows) else 0.0
@@ -193,7 +197,7 @@ class Fitter:
             scores = [task.headline(outcomes)]
         leaderboard = [self._entry(study, e, last.rows, s) for e, s in zip_longest(tried, scores)]
         history = [{"fit": name} | row for row in (kept[-1].history or last.history)]
-        return Fit(model, rows, outcomes, methods, leaderboard, history)
+        return Fit(model, rows, outcomes, methods, leaderboard, history, by_heads)
 
     def _entry(
         self, study: Study, fitted: Fitted, rows: np.ndarray, known: tuple[str, float] | None

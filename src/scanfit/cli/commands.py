@@ -24,6 +24,7 @@ Data = Annotated[list[str], typer.Argument(help="A folder, table, .npz or medmni
 Inputs = Annotated[list[str], typer.Argument(help="Images, folders, tables or .npz files.")]
 Run = Annotated[Path, typer.Argument(help="The folder that `train` or `search` wrote.")]
 Out = Annotated[Path, typer.Option("--out", help="Where to write.")]
+Class = Annotated[str | None, typer.Option("--class", help="What to explain (the prediction).")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the audit as one JSON object.")]
 
 
@@ -95,9 +96,9 @@ def predict(run: Run, inputs: Inputs, out: Out, **options: Any) -> None:
 
 @app.command()
 @with_options(typed.ExplainOptions)
-def explain(run: Run, inputs: Inputs, out: Out, **options: Any) -> None:
+def explain(run: Run, inputs: Inputs, out: Out, class_: Class = None, **options: Any) -> None:
     """Draw where the model finds its evidence."""
-    scanfit.explain(run, inputs, out=out, **options)
+    scanfit.explain(run, inputs, out=out, class_=class_, **options)
 
 
 @app.command()

@@ -27,7 +27,8 @@ class Case:
 
     `unknown` are the findings that the case neither has nor lacks. `declared` gives the mask values
     of each structure that its site names; they may overlap, and `ignore` is nnU-Net's label of that
-    name. Cases with one `fold` came in one fold folder, and stay together.
+    name. Cases with one `fold` came in one fold folder, and stay together. `row` is where a
+    spreadsheet shows the case in its table, or 0.
     """
 
     image: Source
@@ -41,6 +42,7 @@ class Case:
     fold: str = ""
     patient_is_folder: bool = False
     columns: dict[str, str] = field(default_factory=dict)
+    row: int = field(default=0, compare=False)
 
 
 @dataclass

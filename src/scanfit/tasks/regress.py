@@ -198,6 +198,14 @@ class Regress(PerImage):
     def table(self, decision: Decision, outcomes: NumberOutcomes) -> dict[str, Any]:
         return vars(outcomes)
 
+    def doubts(self, outcomes: NumberOutcomes) -> dict[str, Any]:
+        """An error of 4.5 robust standard deviations is doubtful."""
+        sizes = np.abs(outcomes.errors)
+        squares = (sizes / (np.quantile(sizes, 0.75) / 1.15 or 1)) ** 2
+        reason = np.where(outcomes.errors > 0, "may be too low", "may be too high")
+        found = {"label": outcomes.label, "prediction": outcomes.prediction}
+        return found | {"score": squares / (squares + 2.25), "reason": reason}
+
     def outcomes_in(self, tables: list[pd.DataFrame]) -> list[Any]:
         cells = (table[list(NumberOutcomes.cells)] for table in tables)
         runs = [NumberOutcomes(*part.to_numpy(float).T) for part in cells]
@@ -313,6 +321,7 @@ class NumberReporting(Reporting):
     }
     main, by_site = ("mae", "r2", "bias"), ("mae", "r2", "bias", "coverage")
     scale, examples_title = "in the label's units; 0 is perfect", "The largest errors"
+    loss = "a smooth L1 loss of the standardised labels"
 
     @property
     def title(self) -> str:
@@ -369,14 +378,13 @@ class NumberReporting(Reporting):
     def examples(self, model: Model, cases: list[Any], outcomes: NumberOutcomes) -> list[Example]:
         from scanfit.tasks.saliency import affordable, saliency
 
-        count, steps = affordable(model)
         return [
             Example(
                 f"Label: {outcomes.label[at]:.4g}. Prediction: {outcomes.prediction[at]:.4g}",
                 cases[at][0],
-                heat=saliency(model, cases[at][0], 0, steps),
+                heat=saliency(model, cases[at][0], 0, both_ways=True),
             )
-            for at in np.argsort(-np.abs(outcomes.errors))[:count]
+            for at in np.argsort(-np.abs(outcomes.errors))[: affordable(model)]
         ]
 
 

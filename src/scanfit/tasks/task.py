@@ -20,6 +20,7 @@ from scanfit.files import Outputs, remove_temporaries, write_csv
 from scanfit.pipeline.stream import Failures, stream
 from scanfit.tasks.decision import Decision
 from scanfit.tasks.reporting import Example, Figures, Pretraining, Reporting
+from scanfit.tasks.review import Evidence, review_answers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -242,6 +243,16 @@ class Task:
         """A map for a prepared image, and its picture."""
         raise NotImplementedError
 
+    def explain_class(
+        self, model: Model, image: np.ndarray, name: str
+    ) -> tuple[np.ndarray, Example]:
+        raise ScanfitError("--class is for runs that predict classes. Leave it out.")
+
+    def review(self, evidence: Evidence) -> pd.DataFrame | None:
+        """By row, a `score` of doubt in the label from 0 to 1, a `reason` for a doubtful one,
+        whether the case was `predicted`, and whatever else review.csv is to show."""
+        return None
+
     def graph_outputs(self, decision: Decision, outputs: Tensor) -> tuple[Tensor, ...]:
         """From the members' weighted outputs to those that are `exported`."""
         return (outputs,)
@@ -333,8 +344,16 @@ class PerImage(Task):
     def explain(self, model: Model, image: np.ndarray) -> tuple[np.ndarray, Example]:
         from scanfit.tasks.saliency import saliency
 
-        heat = saliency(model, image, int(model.logits([image])[0].argmax()))
-        return heat, Example("", image, heat=heat)
+        (value,) = self.columns(model.decision, model.logits([image]))["prediction"]
+        heat = saliency(model, image, 0, both_ways=True)
+        return heat, Example(f"{self.target.classes[0]}: {value:.4g}", image, heat=heat)
+
+    def review(self, evidence: Evidence) -> pd.DataFrame:
+        return review_answers(self, evidence)
+
+    def doubts(self, outcomes: Any) -> dict[str, Any]:
+        """The columns of `review`, with a `reason` for every case."""
+        raise NotImplementedError
 
     def columns(self, decision: Decision, outputs: np.ndarray) -> dict[str, Any]:
         """`prediction`, and what goes with it, for raw outputs."""

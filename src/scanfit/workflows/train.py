@@ -14,6 +14,7 @@ from scanfit.recipe.options import TrainOptions, parse_options
 from scanfit.stats.summary import by_level
 from scanfit.workflows.publish import publish_run
 from scanfit.workflows.result import Result
+from scanfit.workflows.review import reserve
 from scanfit.workflows.session import open_session
 
 
@@ -38,10 +39,9 @@ def train(
 
         count = max(checked.folds, 1) + sites * checked.leave_site_out
         fitter = session.prepare(fits=count)
-        fits, folds = (
-            Fits(fitter, Budget(session.clock, count, closing_seconds(session.data))),
-            None,
-        )
+        reserved = closing_seconds(session.data)
+        reserved += 0 if checked.folds else reserve(fitter, study, session.clock)
+        fits, folds = Fits(fitter, Budget(session.clock, count, reserved)), None
         fits.share_features(study)
         extra: dict[str, Any] = {}
         if checked.leave_site_out:
@@ -51,7 +51,9 @@ def train(
         else:
             fit = fits.next(study, "training", test)
 
+        before = session.clock.elapsed
         outcomes = fitter.assess(fit.model, study, test) if len(test) else None
+        seconds_each = (session.clock.elapsed - before) / max(len(test), 1)
         if checked.leave_site_out and outcomes and (clean := ~study.leaking[test]).any():
             patients, at = study.groups[test][clean], study.dealer.sites[test][clean]
             extra["leave_site_out"]["all sites"] = by_level(
@@ -68,6 +70,8 @@ def train(
                 test=outcomes,
                 folds=folds,
                 extra=extra | {"leaderboard": fit.leaderboard},
+                by_heads=fit.by_heads,
+                seconds_each=seconds_each,
             )
         say(f"Done in {session.clock.elapsed:.0f} s")
     return Result(Path(out))

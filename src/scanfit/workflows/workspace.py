@@ -1,6 +1,7 @@
 """The output folder while a run is being made: one writer, no overwriting, and `--resume`."""
 
 import glob
+import itertools
 import re
 import secrets
 import shutil
@@ -25,7 +26,7 @@ from scanfit.files import (
     write_json,
 )
 
-_EVALUATION = ("metrics.json", "predictions.csv", "report.html")
+_EVALUATION = ("metrics.json", "predictions.csv", "report.html", "review.csv")
 _RUN = (
     *_EVALUATION,
     *("run.json", "model.safetensors", "seen.safetensors"),
@@ -73,20 +74,28 @@ class Workspace:
         strays = [path for path in self.work.glob("*") if not _SCRATCH.fullmatch(path.name)]
         self.outputs.require_free([*self._results(names), *strays])
 
-    def require_unused(self) -> None:
-        """For an evaluation."""
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """An interrupted evaluation may be repeated. A finished one keeps no list of its files, so
+        they stay as they are."""
         self.require_free(_EVALUATION)
-        if self.work.exists():
+        if any(path.suffix != ".lock" and path.name != RECORD for path in self.work.glob("*")):
             raise ScanfitError(f"{self.folder} holds an unfinished run. Choose another --out.")
+        with self.claimed(resume=False, shared=False, names=_EVALUATION):
+            for path in filter(self.outputs.wrote, self._results(_EVALUATION)):
+                path.unlink()
+            yield
+        self._forget(everything=True)
+        remove_temporaries(self._results(_EVALUATION))
 
     def lock(self, name: str) -> FileLock:
         self.work.mkdir(parents=True, exist_ok=True)
         return FileLock(self.work / f"{name}.lock")
 
     @contextmanager
-    def claimed(self, resume: bool, shared: bool) -> Iterator[None]:
+    def claimed(self, resume: bool, shared: bool, names: tuple[str, ...] = _RUN) -> Iterator[None]:
         """Holds the folder, alone or with other searches. An early error leaves no trace."""
-        self.require_free(names := _SEARCH if shared else _RUN)
+        self.require_free(names := _SEARCH if shared else names)
         existed = self.folder.exists()
         own = self.lock(f"{'search' if shared else 'writer'}-{secrets.token_hex(4)}")
         with self.lock("entry"):
@@ -143,9 +152,11 @@ class Workspace:
         return False
 
     def _results(self, names: tuple[str, ...]) -> list[Path]:
-        """With the files for MedMNIST's evaluator, whose names hold figures."""
+        """With the report's parts, and the files for MedMNIST's evaluator."""
         scored = f"*_test_[[]AUC]*@{glob.escape(self.folder.resolve().name)}.csv"
-        return [*(self.folder / name for name in names), *self.folder.glob(scored)]
+        found = (self.folder.glob(p) for p in (scored, "tables/[!.]*.csv", "figures/[!.]*.svg"))
+        blocking = [path for n in ("tables", "figures") if (path := self.folder / n).is_file()]
+        return [*(self.folder / name for name in names), *itertools.chain(*found), *blocking]
 
     def _forget(self, everything: bool = False) -> None:
         """Removes the work so far. Only `everything` includes the locks and the list of results."""

@@ -54,6 +54,7 @@ def read_rows(sheet: Sheet, columns: Columns, *, strict: bool = True) -> Table:
             for entry, case in _cases(sheet, columns, cells, strict):
                 case.image = replace(case.image, spacing=_spacing(sheet, columns, cells))
                 case.columns = {header[index]: cells[index] for index in others}
+                case.row = number
                 earlier, first = numbers.setdefault(case.image.name, (number, entry))
                 _add(table.cases.setdefault(first, case), case, earlier)
         except _BadRow as error:

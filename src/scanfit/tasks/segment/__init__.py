@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from scanfit.stats.summary import Outcomes
     from scanfit.store import Store
     from scanfit.tasks.decision import Decision
+    from scanfit.tasks.review import Evidence
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,11 @@ class Segment(Task):
 
         mask, spacing = mask_of(model, image, image.shape[1:]), model.preprocessing.spacing
         return mask, Example("", image, mask=self.target.mask_lookup()[mask], spacing=spacing)
+
+    def review(self, evidence: Evidence) -> pd.DataFrame:
+        from scanfit.tasks.segment.review import review_masks
+
+        return review_masks(evidence)
 
     def finish_graph(self, graph: Any, sizes: list[Any], decision: Decision) -> None:
         """Leads from the model's grid to a mask of the image's size."""

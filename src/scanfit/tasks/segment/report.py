@@ -14,7 +14,7 @@ from scanfit.dataset.target import IGNORED_CHANNEL
 from scanfit.stats.agreement import EXPLAINED, TITLES, bland_altman
 from scanfit.stats.bootstrap import interval_text, mean_of_defined
 from scanfit.stats.segmentation import LEAST_OVERLAP, LEAST_VOXELS, MEASURES, MaskOutcomes
-from scanfit.tasks.reporting import Chart, Example, Figures, Reporting, Table
+from scanfit.tasks.reporting import Chart, Example, Figures, Reporting, Section
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,6 +37,7 @@ class MaskReporting(Reporting):
     }
     main, by_site = ("dice",), ("dice", "hd95")
     scale, part = "0 is no overlap, 1 is perfect", "Structure"
+    loss = "the sum of the cross-entropy and a soft Dice loss"
     examples_title = "Best, median and worst"
     examples_note = (
         "The prediction is filled, and the label is outlined in white. Volumes are cut axially, "
@@ -59,7 +60,7 @@ class MaskReporting(Reporting):
             return f"{name} at {figure['tolerance']:g} {figure['tolerance_unit']}"
         return f"{name} ({figure['unit']})" if "unit" in figure else name
 
-    def tables(self, figures: Figures) -> Iterator[Table]:
+    def tables(self, figures: Figures) -> Iterator[Section]:
         structures = figures["classes"]
         sizes = [
             [
