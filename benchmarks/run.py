@@ -11,6 +11,7 @@ import masks
 import medmnist_sets
 import race
 import rates
+import review
 import scale
 import speed
 import suggesting
@@ -27,6 +28,7 @@ BENCHMARKS = {
         race,
         ladder,
         rates,
+        review,
         volumes,
         xrays,
         scale,

@@ -41,7 +41,7 @@ _FOR_PATCHES = (
 )
 _FOR_PICTURES = (
     Encoder("mobilenetv3_large_100.ra_in1k", 1.4e6, 0, _ADAM | {"trunk_lr_share": 0.4}),
-    Encoder(_ATTO, 1e6, 1.7e8, _ADAM | _FIXED | {"trunk_lr_share": 0.2}),
+    Encoder(_ATTO, 1e6, 4e8, _ADAM | _FIXED | {"trunk_lr_share": 0.2}),
     Encoder(_TINY, 1.8e5, 6e8, _ADAM | _FIXED | {"trunk_lr_share": 0.05}),
 )
 #: Another kind of network makes other mistakes, and so is the best partner in an ensemble.
