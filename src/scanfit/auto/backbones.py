@@ -1,4 +1,4 @@
-"""The pretrained backbones that `auto` tries on 2D images, cheapest first.
+"""The pretrained backbones that `auto` tries, cheapest first.
 
 No backbone wins everywhere, and their average beats each.
 """
@@ -15,6 +15,7 @@ class Backbone:
     A frozen one gives the features of its blocks `taps`, and gains from images of any size being
     `enlarged` to that side. It takes none under `smallest`.
     A fine-tuned one is worth its cost if the time allows it `epochs`.
+    Of a volume it sees that many `slices`.
     """
 
     name: str
@@ -28,9 +29,11 @@ class Backbone:
     enlarged: int = 0
     smallest: int = 0
     size: int = 224
+    slices: int = 1
 
     def seconds(self, images: float, speed: Speed) -> float:
-        return images * (self.size / 224) ** 2 / self.rate / speed.of(self.matrix_share)
+        pictures = images * self.slices
+        return pictures * (self.size / 224) ** 2 / self.rate / speed.of(self.matrix_share)
 
     def at(self, size: int) -> "Backbone":
         return replace(self, size=size - size % 14 if "patch14" in self.name else size)
@@ -59,6 +62,29 @@ FROZEN = (
     DINO,
     *map(CONVNEXT.at, (112, 168, 224)),
 )
+
+#: The same for volumes. A few slices through another backbone gain more than many slices do.
+#: DINOv2 is left out: at sizes that a CPU affords it was the weakest, and added nothing.
+SLICED = tuple(
+    replace(backbone, size=size, slices=slices)
+    for backbone, size, slices in (
+        (MOBILENET, 64, 3),
+        (MOBILENET, 64, 6),
+        (DENSENET, 64, 6),
+        (MOBILENET, 112, 12),
+        (CONVNEXT, 64, 6),
+        (DENSENET, 64, 12),
+        (MOBILENET, 112, 24),
+        (DENSENET, 112, 12),
+        (CONVNEXT, 112, 12),
+        (MOBILENET, 168, 36),
+        (DENSENET, 112, 24),
+        (CONVNEXT, 112, 24),
+        (DENSENET, 168, 36),
+    )
+)
+#: The 3D network from scratch, with the cost of the coarsest grid.
+SCRATCH = Backbone("light", 100, 0.7)
 
 _CHEAP = Backbone(_MOBILE, 52, 0.4, frozen_layers=_EARLY)
 _RICH = (

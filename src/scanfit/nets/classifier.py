@@ -1,6 +1,7 @@
 """A classifier: resize and normalise, a trunk that gives features, and a head."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from scanfit.errors import ScanfitError
 from scanfit.kernels import fast_kernels
 from scanfit.nets.encoders import ENCODERS, Encoder, small_cnn
 from scanfit.nets.pretrained import create_trunk
+from scanfit.nets.slices import in_parts, over_slices, slices_across
 from scanfit.nets.spec import NetSpec
 
 
@@ -26,6 +28,8 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.spec = spec
+        if spec.slices:  # the trunk is that of a picture
+            spec = replace(spec, shape=(spec.slice_side,) * 2)
         mean, std = [0.5] * spec.channels, [0.5] * spec.channels
         self.trunk: Any
         if spec.name == "custom":
@@ -51,7 +55,21 @@ class Classifier(nn.Module):
         return in_fp32(self.head, self.features(images))
 
     def _pooled(self, images: Tensor) -> list[Tensor]:
-        x = channels_last((resized(images, self.spec.shape) - self.mean) / self.std)
+        images = resized(images, self.spec.shape)
+        return self._of_slices(images) if self.spec.slices else self._of_trunk(images)
+
+    def _of_slices(self, volumes: Tensor) -> list[Tensor]:
+        """Each block has the features of every axis, side by side. The trunk runs once for all."""
+        counts = {axis: count for axis, count in enumerate(self.spec.slices) if count}
+        side = self.spec.slice_side
+        stacks = [resized(slices_across(volumes, *each), (side, side)) for each in counts.items()]
+        blocks = in_parts(self._of_trunk, torch.cat(stacks))
+        by_axis = zip(*(b.split([stack.shape[0] for stack in stacks]) for b in blocks), strict=True)
+        pooled = map(over_slices, by_axis, counts.values())
+        return [torch.cat(axes, dim=1) for axes in zip(*pooled, strict=True)]
+
+    def _of_trunk(self, images: Tensor) -> list[Tensor]:
+        x = channels_last((images - self.mean) / self.std)
         if self.spec.name in ("custom", "small-cnn"):
             return [self.trunk(x)]
         if self.spec.name not in ENCODERS:
