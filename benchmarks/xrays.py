@@ -66,7 +66,17 @@ def chest(bench):
     gain = differences(*outcomes, patients)["auc"]
     frozen_auc = summarise(outcomes[0], patients, brief=True)["auc"]["value"]
     frozen = {"frozen_auc": frozen_auc, "frozen_seconds": peer.seconds}
-    bench.note("chest", gain=gain, **frozen, **run.figures("auc", cases="test_all"))
+    further = {name: run.metrics.get(name) for name in ("table_only", "single")}
+    bench.note("chest", gain=gain, **frozen, **further, **run.figures("auc", cases="test_all"))
+
+
+def both_knees(bench):
+    """One answer per patient: whether either knee has grade 2 or more."""
+    frame = bench.knee_sample(1000, 600)
+    frame["label"] = 1 * (frame.groupby("patient")["label"].transform("max") >= 2)
+    run = bench.scanfit("train", bench.table("both.csv", frame), "--time", "1m", out="both")
+    per_patient = run.metrics["per_study"]["test"]["auc"]
+    bench.note("both knees", per_patient=per_patient, **run.figures("auc"))
 
 
 def chain(bench):
@@ -131,4 +141,4 @@ def numbers(bench):
         bench.note(name, **run.figures("mae", "r2", "coverage", cases="test_all"))
 
 
-BENCHMARKS = [numbers, knee, knee_vgg16, few_xrays, few_chests, chest, chain, grid]
+BENCHMARKS = [numbers, knee, knee_vgg16, few_xrays, few_chests, chest, both_knees, chain, grid]

@@ -84,7 +84,7 @@ SLICED = tuple(
     )
 )
 #: The 3D network from scratch, with the cost of the coarsest grid.
-SCRATCH = Backbone("light", 100, 0.7)
+SCRATCH = Backbone("light", 300, 0.7)
 
 _CHEAP = Backbone(_MOBILE, 52, 0.4, frozen_layers=_EARLY)
 _RICH = (

@@ -24,7 +24,7 @@ def table_only(
 
     `model` has the outcomes of the images' model there. The columns are those of the subgroups.
     """
-    if not (levels := subgroups(study.survey)):
+    if not (levels := subgroups(study.survey.labelled)):
         return None
     known = np.random.default_rng(0).permutation(study.splits.rows("train", "val"))[:_MOST_ROWS]
     columns = {title: _encoded(study, title, each, known) for title, each in levels.items()}
@@ -61,7 +61,7 @@ def fit_linear(task: PerImage, features: np.ndarray, targets: np.ndarray) -> np.
 def _encoded(study: Study, title: str, levels: np.ndarray, known: np.ndarray) -> np.ndarray:
     """A flag for each level. A number also enters as itself, as its quartiles say less."""
     flags = levels[:, None] == np.unique(levels)
-    cells = pd.Series([case.columns.get(title, "") for case in study.survey.cases])
+    cells = pd.Series([case.columns.get(title, "") for case in study.survey.labelled.cases])
     values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").to_numpy(float)
     if len(set(seen := values[known][np.isfinite(values[known])])) < 3:
         return flags

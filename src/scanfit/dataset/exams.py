@@ -34,13 +34,14 @@ def numbered(unit: Unit, patients: Sequence[Hashable], studies: Sequence[str]) -
 
 
 def units_with_one_label(study: Study, unit: Unit) -> np.ndarray | None:
-    """Each case's unit, unless the images of some unit have different labels."""
-    cases, ids = study.survey.cases, study.patients.ids
+    """Each labelled case's unit, unless the images of some unit have different labels."""
+    survey = study.survey.labelled
+    cases, ids = survey.cases, survey.patient_ids
     patients = [name and (case.site, name) for case, name in zip(cases, ids, strict=True)]
-    headers = zip(cases, study.survey.fact("ids"), strict=True)
+    headers = zip(cases, survey.fact("ids"), strict=True)
     units = numbered(unit, patients, [stated_study(case) or h["study"] for case, h in headers])
     first = np.unique(units, return_index=True)[1][units]
-    agree = all((cells == cells[first]).all() for cells in (study.truth, study.known))
+    agree = all((cells[: len(units)] == cells[first]).all() for cells in (study.truth, study.known))
     return units if agree else None
 
 
