@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from scanfit.tasks.decision import Decision
+
 #: The least weight is one of these, as a member with less costs more at prediction than it gives.
 _ROUNDS = 12
 
@@ -23,6 +25,12 @@ def greedy_weights(outputs: Sequence[np.ndarray], losses: Losses) -> np.ndarray:
         if tried[chosen] < best - 1e-9:
             best, weights = tried[chosen], counts / size
     return weights
+
+
+def without_offset(outputs: np.ndarray, decision: Decision) -> np.ndarray:
+    """A network that drew all classes equally often overrates the rare ones. Calibration mends
+    that, so it must not count against it. `decision` was fitted on these outputs."""
+    return outputs + np.divide(decision.bias, np.clip(decision.scale, 0.1, None))
 
 
 def weight_of_newcomer(known: np.ndarray, new: np.ndarray, losses: Losses) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from scanfit.auto.ensemble import without_offset
 from scanfit.auto.fitting import Fit, Fitter
 from scanfit.dataset.study import Study
 from scanfit.learners.learner import Fitted
@@ -30,6 +31,7 @@ def best_single(fitter: Fitter, fit: Fit, study: Study) -> tuple[Single, Fitted,
 
     def loses(one: Fitted) -> float:
         rows, both = shared(one)
+        both = [without_offset(x, task.decide(study, rows, x, None)) for x in both]
         alone, together = (task.losses(study, rows, outputs).mean() for outputs in both)
         return alone - together
 
