@@ -7,11 +7,12 @@ import pytest
 
 import scanfit
 from scanfit.auto import backbones
-from scanfit.auto.ensemble import greedy_weights, weight_of_newcomer
+from scanfit.auto.ensemble import greedy_weights, weight_of_newcomer, without_offset
 from scanfit.auto.hardware import Speed
 from scanfit.clock import Clock
 from scanfit.nets.classifier import Classifier
 from scanfit.nets.unet import UNet
+from scanfit.tasks.decision import Decision
 
 TRUTH = np.random.default_rng(0).normal(size=(400, 1))
 
@@ -33,6 +34,17 @@ def test_a_newcomer_joins_only_where_it_clearly_helps():
     known = noisy(1, 1)
     assert weight_of_newcomer(known, noisy(1, 2), losses) == pytest.approx(0.5, abs=0.1)
     assert weight_of_newcomer(known, known + noisy(1, 3) - TRUTH, losses) == 0
+
+
+def test_an_offset_that_calibration_removes_does_not_keep_a_newcomer_out():
+    known, new = noisy(1, 1), noisy(0.3, 2) + 4
+    mended = without_offset(new, Decision(scale=(0.5,), bias=(-2.0,)))
+    assert (
+        weight_of_newcomer(known, new, losses)
+        < 0.2
+        < 0.8
+        < weight_of_newcomer(known, mended, losses)
+    )
 
 
 @pytest.fixture

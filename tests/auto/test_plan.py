@@ -85,6 +85,17 @@ def test_few_images_get_frozen_heads_first_and_many_get_fine_tuning():
     assert "frozen densenet121" in str(few) and "from pretrained weights" in str(many)
 
 
+def test_volumes_get_heads_on_slices_unless_a_network_is_asked_for():
+    few, many = (plan(data(count, (28, 28, 28)), 120) for count in (200, 5000))
+    assert len(few.frozen) == 3 and all(all(each.spec.slices) for each in few.frozen)
+    assert many.frozen and many.network.spec.name == "light" and many.network.seconds > 80
+    assert plan(data(800, (28, 28, 28)), 30).network
+    assert {each.spec.slices[:2] for each in plan(data(200, (256, 256, 30))).frozen} == {(0, 0)}
+    assert plan(data(200, (28, 28, 28)), init="imagenet", epochs=1).frozen
+    for option in ({"init": "none"}, {"model": "resnet3d"}, {"recipe": "medmnist-resnet"}):
+        assert not plan(data(200, (28, 28, 28)), **option).frozen
+
+
 @pytest.mark.parametrize("option", [{"lr": 0.123}, {"batch_size": 7}, {"epochs": 2}])
 def test_a_training_option_brings_a_network_that_follows_it(option):
     assert plan(data(100), 10).network is None

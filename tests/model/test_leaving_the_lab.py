@@ -89,7 +89,7 @@ def test_saliency_lands_on_a_lesion_in_3d(tmp_path):
         volumes[1::2], [(2, 9, 2), *rng.integers(1, 11, (29, 3))], strict=True
     ):
         volume[*map(slice, corner, np.add(corner, 4))] += 120
-    run = scanfit.train((volumes, labels), out=tmp_path / "run", epochs=8)
+    run = scanfit.train((volumes, labels), out=tmp_path / "run", init="none", epochs=8)
     (heat,) = scanfit.explain(run, volumes[1], out=tmp_path)
     assert (
         np.abs(np.subtract(np.unravel_index(heat.argmax(), heat.shape), (3.5, 10.5, 3.5))).max() < 3

@@ -2,8 +2,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from sklearn.linear_model import Ridge
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from scanfit.dataset.target import Target
@@ -11,9 +12,9 @@ from scanfit.nets.ridge import _left_out_errors, _solve
 from scanfit.tasks.classify import Classify
 
 
-def fit_probe(features, widths, truth, groups, several, known=None):
+def fit_probe(features, widths, truth, groups, several, known=None, kind="binary"):
     known = np.ones_like(truth) if known is None else known
-    task = Classify(Target("multilabel" if several else "binary", tuple("abc"[: truth.shape[1]])))
+    task = Classify(Target("multilabel" if several else kind, tuple("abcde"[: truth.shape[1]])))
     study = SimpleNamespace(truth=truth, known=known, groups=groups)
     return task.fit_head(features, widths, study, np.arange(len(truth)))
 
@@ -65,3 +66,18 @@ def test_a_finding_that_a_site_did_not_record_is_still_predicted_there():
     logits = features @ probe.weight + probe.bias
     assert ((logits[150:, 1] > 0) == truth[150:, 1]).mean() > 0.85
     assert np.isfinite(logits).all() and np.isfinite(probe.held_out).all()
+
+
+def test_grades_gain_from_their_order_and_mere_codes_lose_nothing():
+    rng = np.random.default_rng(0)
+    grades = np.arange(150) % 5
+    noise = rng.normal(size=(150, 80))
+
+    def loss(signal, kind):
+        features, truth = (noise + signal).astype("f4"), np.eye(5, dtype=bool)[grades]
+        probe = fit_probe(features, [20] * 4, truth, np.arange(150), False, kind=kind)
+        return log_loss(grades, softmax(probe.held_out.astype(float), axis=1))
+
+    ordered, coded = 0.15 * grades[:, None], 0.3 * rng.normal(size=(5, 80))[grades]
+    assert loss(ordered, "ordinal") < loss(ordered, "multiclass") - 0.02
+    assert loss(coded, "ordinal") <= loss(coded, "multiclass")

@@ -12,6 +12,8 @@ from scanfit.clock import Clock
 
 #: With about this many training images, frozen features and fine-tuning gain alike from a second.
 _EVEN = 1500
+#: A volume counts for this many, as its own network sees shapes that no slice shows.
+_VOLUME_WORTH = 1.5
 #: Fine-tuning adds nothing to a frozen head before it has seen this many images.
 _FEWEST_IMAGES = 4000
 #: Seconds of one large fit, where the user names no time.
@@ -25,7 +27,8 @@ def default_seconds(data: Fingerprint) -> float:
 
 def frozen_share(data: Fingerprint) -> float:
     """Few images say too little to tune a network on, and tiny images say less than large ones."""
-    images = data.train * math.sqrt(min(1, max(data.shape) / 128))
+    worth = math.sqrt(min(1, max(data.shape) / 128)) if data.dims == 2 else _VOLUME_WORTH
+    images = data.train * worth
     return 1 / (1 + (images / _EVEN) ** 3)
 
 
@@ -90,7 +93,9 @@ class Ladder:
         rest = max(seconds - for_frozen, 0) / self.fits
         tuned = self.tuned(rest)
         cheapest = tuned_steps(self.data, self.size)[0]
-        pays = cheapest.seconds(_FEWEST_IMAGES + self.data.test / 2, self.speed) <= rest
+        # The steps of volumes are far apart, and the 3D network takes what they leave unused.
+        most = (seconds - first) / self.fits if self.data.dims == 3 else rest
+        pays = cheapest.seconds(_FEWEST_IMAGES + self.data.test / 2, self.speed) <= most
         return Division(frozen, tuned if pays or must_tune else None, rest)
 
     def tuned(self, seconds: float) -> Backbone:

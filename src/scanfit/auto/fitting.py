@@ -10,7 +10,7 @@ import numpy as np
 
 from scanfit import ranks
 from scanfit.auto.budget import for_training
-from scanfit.auto.ensemble import weight_of_newcomer
+from scanfit.auto.ensemble import weight_of_newcomer, without_offset
 from scanfit.auto.heads import fit_heads
 from scanfit.auto.plan import Plan
 from scanfit.auto.request import Request
@@ -39,6 +39,7 @@ class Fit:
     """`outcomes` are those of `rows`, which no member was fitted on but which made the choices.
 
     `methods` says how each member was made, and `leaderboard` has a row for each candidate.
+    `outputs` are the raw ones of `rows`, and `parts` has each member's own for held-out cases.
     """
 
     model: Model
@@ -47,6 +48,8 @@ class Fit:
     methods: list[str]
     leaderboard: list[dict[str, Any]]
     history: list[dict[str, Any]] = field(default_factory=list)
+    outputs: np.ndarray | None = None
+    parts: list[Fitted] = field(default_factory=list)
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Fitter:
     plan: Plan
     request: Request
     setup: Setup
+    _known: dict[object, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def heads(self) -> FrozenHeads:
@@ -151,7 +155,7 @@ class Fitter:
         return fitted
 
     def as_fitted(self, member: Member, state: State, val: np.ndarray, started: float) -> Fitted:
-        outputs = self._outputs(member, val) if member.spec.role == "classify" else None
+        outputs = self.outputs_of(member, val) if member.spec.role == "classify" else None
         seconds = max(Clock.now() - started, state.seconds)
         return Fitted(
             member,
@@ -174,6 +178,11 @@ class Fitter:
         if heads and last.history and last.outputs is not None:
             losses = partial(self.heads.task.losses, study, last.rows)
             both = _weighted(heads, last.rows), last.outputs_for(last.rows)
+            if self.plan.recipe.balance:
+                both = (
+                    both[0],
+                    without_offset(both[1], task.decide(study, last.rows, both[1], None)),
+                )
             last.member.weight = weight_of_newcomer(*both, losses) if len(last.rows) else 0.0
             for each in heads:
                 each.member.weight *= 1 - last.member.weight
@@ -193,7 +202,7 @@ class Fitter:
             scores = [task.headline(outcomes)]
         leaderboard = [self._entry(study, e, last.rows, s) for e, s in zip_longest(tried, scores)]
         history = [{"fit": name} | row for row in (kept[-1].history or last.history)]
-        return Fit(model, rows, outcomes, methods, leaderboard, history)
+        return Fit(model, rows, outcomes, methods, leaderboard, history, outputs, kept)
 
     def _entry(
         self, study: Study, fitted: Fitted, rows: np.ndarray, known: tuple[str, float] | None
@@ -227,18 +236,21 @@ class Fitter:
         """The members' weighted outputs, from the features that are kept. None for masks."""
         if not isinstance(self.setup.task, PerImage):
             return None
-        return np.sum([m.weight * self._outputs(m, rows) for m in model.members], axis=0)
+        return np.sum([m.weight * self.outputs_of(m, rows) for m in model.members], axis=0)
 
     def assess(self, model: Model, study: Study, rows: np.ndarray) -> Outcomes:
         return self.setup.task.assess(
             model, study, self.setup.feed.store, rows, self.outputs(model, rows)
         )
 
-    def _outputs(self, member: Member, rows: np.ndarray) -> np.ndarray:
+    def outputs_of(self, member: Member, rows: np.ndarray) -> np.ndarray:
+        """Of a finished member. They are computed once."""
         if not len(rows):
             return np.zeros((0, self.setup.task.outputs))
         source = self.heads if member.spec in self.heads.backbones else self.learner
-        return source.outputs(member, rows)
+        if (key := (member, rows.tobytes())) not in self._known:
+            self._known[key] = source.outputs(member, rows)
+        return self._known[key]
 
 
 def _weighted(members: list[Fitted], rows: np.ndarray) -> np.ndarray:

@@ -73,7 +73,17 @@ class Fits:
         model.decision, pooled = task.pooled(model, study, folds, outcomes, outputs, rule)
         methods = [f"in fold {n}, {line}" for n, fit in enumerate(fits, 1) for line in fit.methods]
         numbers = np.repeat(np.arange(count) + 1, list(map(len, folds)))
-        return Fit(model, np.concatenate(folds), pooled, methods, _leaderboard(fits)), numbers
+        whole = Fit(model, np.concatenate(folds), pooled, methods, _leaderboard(fits))
+        if outputs[0] is None:
+            return whole, numbers
+        parts = [
+            replace(part, rows=held, outputs=fitter.outputs_of(part.member, held))
+            for fit, held in zip(fits, folds, strict=True)
+            for part in fit.parts
+        ]
+        return replace(
+            whole, outputs=np.vstack(list(map(np.asarray, outputs))), parts=parts
+        ), numbers
 
     def leave_sites_out(self, study: Study) -> dict[str, Any]:
         """For each site left out, the figures on all its cases and on the others' test cases."""

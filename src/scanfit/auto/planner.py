@@ -19,6 +19,7 @@ from scanfit.auto.architecture import (
 )
 from scanfit.auto.backbones import Backbone
 from scanfit.auto.budget import LONG_SECONDS, Ladder
+from scanfit.auto.candidates import frozen_spec, sliced_voxels
 from scanfit.auto.fingerprint import Fingerprint
 from scanfit.auto.hardware import Speed
 from scanfit.auto.masks import PARTNER, Encoder, MaskDesign
@@ -71,6 +72,14 @@ class Planner:
         from_weights = recipe.init != "none" and name not in NOT_PRETRAINED
         return from_weights and self.data.per_image and self.data.dims == 2
 
+    @property
+    def _slices(self) -> bool:
+        """Whether volumes go through frozen 2D backbones, ahead of the network from scratch."""
+        request, data = self.request, self.data
+        is_free = not (self.alone or request.named or "model" in request.changes)
+        pretrained = request.changes.get("init", "imagenet") == "imagenet"
+        return is_free and pretrained and data.per_image and data.dims == 3
+
     def _usual_seconds(self, shape: tuple[float, ...]) -> float:
         """Of one network, where the user names no time."""
         is_large = len(shape) == 3 and math.prod(shape) > 1e6
@@ -96,6 +105,7 @@ class Planner:
     def preprocessing(self) -> Preprocessing:
         """Images that the time doesn't allow at their own resolution are coarsened."""
         data, size, voxels = self.data, self.request.size, budget.voxels(self.data, self._work)
+        voxels = max(voxels, sliced_voxels(data, self._work) * self._slices)
         shape, spacing = np.array(data.shape), np.array(data.spacing)
         limit = self.request.reading_limit
         if design := self._pyramid:
@@ -136,7 +146,7 @@ class Planner:
         plan, closing = Plan(steps, mirror, recipe, judged), budget.closing_seconds(data)
         given = self.seconds - closing if request.timed else math.inf
 
-        if self._fine_tunes and not recipe.model and not request.start:
+        if self._slices or (self._fine_tunes and not recipe.model and not request.start):
             ladder = Ladder(data, self.speed, request.size, self.fits)
             seconds = given if given < math.inf else ladder.default_seconds() * self.fits**0.5
             seconds = LONG_SECONDS if self.alone and given == math.inf else seconds
@@ -173,18 +183,14 @@ class Planner:
             return self._with_tuned(plan, ladder.tuned(seconds / self.fits), seconds / self.fits)
         division = ladder.divide(seconds, must_tune=self.request.trains)
         each = division.frozen.seconds_each(self.data, self.speed, self.fits)
-        specs = map(self._frozen_spec, division.frozen.backbones)
+        grid = self._volume(plan.preprocessing)
+        specs = (frozen_spec(each, self.data, grid) for each in division.frozen.backbones)
         plan = replace(plan, frozen=tuple(map(Candidate, specs, each)), rows=division.frozen.rows)
         return self._with_tuned(plan, division.tuned, division.seconds) if division.tuned else plan
 
-    def _frozen_spec(self, backbone: Backbone) -> NetSpec:
-        data, shape = self.data, (backbone.size, backbone.size)
-        spec = NetSpec(backbone.name, data.role, data.channels, data.outputs, shape)
-        return replace(spec, taps=backbone.taps, depth=backbone.depth)
-
     def _with_tuned(self, plan: Plan, tuned: Backbone, seconds: float) -> Plan:
         own = {name: getattr(tuned, name) for name in ("size", "depth", "lr", "frozen_layers")}
-        recipe = self._preferring(plan.recipe, own | {"model": tuned.name})
+        recipe = self._preferring(plan.recipe, {} if self._slices else own | {"model": tuned.name})
         return self._with_network(replace(plan, recipe=recipe), seconds)
 
     def _with_pyramid(self, plan: Plan, seconds: float) -> Plan:
@@ -240,7 +246,7 @@ class Planner:
         if earlier:
             spec = inherited(spec, earlier, recipe.init)
         elif spec.name in NOT_PRETRAINED:
-            if self.request.changes.get("init", "none") != "none":
+            if self.request.changes.get("init", "none") != "none" and not plan.frozen:
                 raise ScanfitError(
                     f"{spec.name} has no pretrained weights. Use --init none or a run."
                 )

@@ -11,6 +11,7 @@ from scanfit.model.folder import StoredRun
 from scanfit.nets.encoders import ENCODERS
 from scanfit.nets.pretrained import require_fitting
 from scanfit.nets.spec import NetSpec
+from scanfit.progress import warn
 from scanfit.recipe.named import STARTS, changed, read_recipe
 from scanfit.recipe.options import Options, flag
 from scanfit.recipe.recipe import Recipe
@@ -45,7 +46,13 @@ class Request:
             return request
         if not Path(init).is_dir():
             raise ScanfitError(f"--init {init}: give imagenet, none, a run or a weights file.")
-        return cls(options, named, changes, StoredRun(Path(init)))
+        if (start := StoredRun(Path(init))).record.members[-1].spec.slices:
+            warn(
+                f"{init} has only heads on frozen backbones, and heads always start anew. This "
+                "run starts as it would without --init. A run with --init none has a 3D network."
+            )
+            return cls(options, named, {k: v for k, v in changes.items() if k != "init"}, None)
+        return cls(options, named, changes, start)
 
     def recipe(self, job: str) -> Recipe:
         return changed(self.named or STARTS[job], self.changes)

@@ -107,9 +107,13 @@ def compare(runs: Annotated[list[Path], typer.Argument(help="Runs or evaluations
 
 
 @app.command()
-def export(run: Run, out: Out) -> None:
+def export(
+    run: Run,
+    out: Out,
+    single: Annotated[bool, typer.Option("--single", help="Only its best member.")] = False,
+) -> None:
     """Write the model as ONNX, with a model card beside it."""
-    scanfit.export(run, out=out)
+    scanfit.export(run, out=out, single=single)
 
 
 @app.command()

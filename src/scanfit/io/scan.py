@@ -17,7 +17,8 @@ class Source:
     """One file, the slices of a DICOM `series`, `channels` with all their files, or an array.
 
     A row of an array file has both: the file, which identifies it, and its mapped pixels.
-    `spacing` is what a table says of it, in millimetres.
+    `spacing` is what a table says of it, in millimetres. `stated` has the patient and the study
+    that the table or the folders of an input give.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Source:
     array: np.ndarray | None = field(default=None, compare=False, repr=False)
     channels: tuple["Source", ...] = ()
     spacing: tuple[float, ...] | None = field(default=None, compare=False)
+    stated: tuple[str, str] = field(default=("", ""), compare=False, repr=False)
 
     @classmethod
     def file(cls, path: Path | str) -> "Source":

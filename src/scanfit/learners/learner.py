@@ -49,8 +49,9 @@ class Setup:
         if spec.name in ENCODERS and self.start is None:
             return build(spec)
         if self.start is None:
-            file = weights_file(spec.name) if self.init == "imagenet" else self.init
-            return build(spec, None if self.init == "none" else file, self.module)
+            init = "imagenet" if spec.slices else self.init  # beside a 3D network from scratch
+            file = weights_file(spec.name) if init == "imagenet" else init
+            return build(spec, None if init == "none" else file, self.module)
         network = build(spec, module=self.module)
         earlier, target = self.start.record.target, self.task.target
         same_masks = (

@@ -25,7 +25,8 @@ from scanfit.model.novelty import Novelty
 from scanfit.nets.build import ready_for
 from scanfit.nets.spec import NetSpec
 from scanfit.pipeline.preprocessing import Preprocessing
-from scanfit.tasks.decision import Decision
+from scanfit.tasks.decision import Decision, Single
+from scanfit.tasks.per_study import PerStudy
 
 #: Earlier formats lack some fields, and open with their defaults.
 FORMAT = 3
@@ -48,6 +49,8 @@ class Record:
     members: tuple[MemberRecord, ...]
     decision: Decision
     checksums: dict[str, int]
+    per_study: PerStudy | None = None
+    single: Single | None = None
 
 
 def save_tensors(
@@ -87,6 +90,8 @@ def save_run(
     described = tuple(MemberRecord(m.spec, m.weight, m.views) for m in members)
     checksums = {name: _checksum(folder / name) for name in (WEIGHTS, SEEN)}
     record = Record(target, steps, described, decision, checksums)
+    if isinstance(trained, Model):
+        record = replace(record, per_study=trained.per_study, single=trained.single)
     classes = target.classes if target else ()
     write_json(
         folder / RECORD,
@@ -150,7 +155,8 @@ class StoredRun:
                 spec = replace(spec, outputs=2, single_output=True)
             members.append(Member(spec, network, stored.weight, stored.views))
         usual = Novelty(**{name: np.array(tensor.numpy()) for name, tensor in novelty.items()})
-        return Model(record.target, record.preprocessing, members, usual, record.decision, device)
+        model = Model(record.target, record.preprocessing, members, usual, record.decision, device)
+        return replace(model, per_study=record.per_study, single=record.single)
 
     def _tensors(self, name: str) -> dict[str, Tensor]:
         with self.reading(name) as path:

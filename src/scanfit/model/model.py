@@ -20,7 +20,8 @@ from scanfit.model.novelty import Novelty
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.pipeline.stream import Failures
 from scanfit.tasks import task_for
-from scanfit.tasks.decision import Decision
+from scanfit.tasks.decision import Decision, Single
+from scanfit.tasks.per_study import PerStudy
 from scanfit.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Model:
     novelty: Novelty
     decision: Decision = field(default_factory=Decision)
     device: Device = field(default_factory=pick_device, repr=False)
+    per_study: PerStudy | None = None
+    single: Single | None = None
 
     def __post_init__(self) -> None:
         for member in self.members:
@@ -60,7 +63,8 @@ class Model:
 
     def sources(self, *inputs: Any) -> list[Source]:
         steps = self.preprocessing
-        return find_inputs(gather(*inputs), steps.dims, steps.channels, steps.channel_names)
+        found = find_inputs(gather(*inputs), steps.dims, steps.channels, steps.channel_names)
+        return self.per_study.told(found, gather(*inputs)) if self.per_study else found
 
     def usable_sources(self, inputs: list[Any], failures: Failures) -> list[Source]:
         """As `sources`, but a path that leads to no image is added to `failures`."""

@@ -13,7 +13,8 @@ class NetSpec:
     A classifier resizes its input to `shape`; the other roles train on patches of that shape.
     `strides` has one entry per stage of scanfit's encoders. With `taps`, a timm trunk gives the
     pooled outputs of those blocks instead of its last one. With `depth`, it has only that many.
-    With `single_output`, the head gives one logit for two `outputs`.
+    With `single_output`, the head gives one logit for two `outputs`. With `slices`, a count for
+    each axis, a 2D trunk sees a volume as that many square pictures of `slice_side`.
     """
 
     name: str
@@ -36,6 +37,8 @@ class NetSpec:
     scout: int = 1
     cubes: int = 0
     single_output: bool = False
+    slices: tuple[int, ...] = ()
+    slice_side: int = 0
 
     @property
     def plane(self) -> tuple[int, ...]:
@@ -57,4 +60,5 @@ class NetSpec:
 
     @property
     def title(self) -> str:
-        return f"{self.name} up to stage {self.depth}" if self.depth else self.name
+        slices = f" ({sum(self.slices)} slices of {self.slice_side}²)" * bool(self.slices)
+        return (f"{self.name} up to stage {self.depth}" if self.depth else self.name) + slices

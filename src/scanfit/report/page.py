@@ -8,6 +8,7 @@ from PIL.Image import Image
 
 from scanfit.report import figures, words
 from scanfit.report.content import Content
+from scanfit.report.further import further_sentences
 from scanfit.report.overlays import overlay
 from scanfit.report.templating import templates
 
@@ -21,6 +22,7 @@ def render(content: Content) -> str:
             task=content.task,
             metrics=content.metrics,
             verdict=words.verdict(content),
+            further=further_sentences(content.task, content.metrics),
             methods=words.methods(content),
             outcome_charts=_embedded(figures.outcome_charts(content)),
             training_charts=_embedded(figures.training_charts(content)),

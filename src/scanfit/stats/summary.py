@@ -72,14 +72,17 @@ def summarise(outcomes: Outcomes, patients: np.ndarray, *, brief: bool = False) 
     return found
 
 
-def differences(one: Outcomes, other: Outcomes, patients: np.ndarray) -> dict[str, Estimate]:
+def differences(
+    one: Outcomes, other: Outcomes, patients: np.ndarray, *, brief: bool = False
+) -> dict[str, Estimate]:
     """`other` less `one`, on the same cases. The same predictions differ by exactly 0."""
     one, other = one.without_rare(patients), other.without_rare(patients)
     supports = {
         name: support.of_difference(smooth=name.partition("/")[0] in one.smooth)
         for name, support in one.supports(patients).items()
     }
-    found = estimate(paired(one.measure, other.measure), patients, supports=supports)
+    both = (each.measure_headline if brief else each.measure for each in (one, other))
+    found = estimate(paired(*both), patients, 400 if brief else 0, supports)
     if all(np.array_equal(getattr(one, n), getattr(other, n), equal_nan=True) for n in one.cells):
         return {
             n: Estimate(value=f["value"], low=f["value"], high=f["value"]) for n, f in found.items()

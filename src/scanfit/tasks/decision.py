@@ -40,3 +40,11 @@ class Decision:
     positives: tuple[int, ...] = ()
     margin: float | None = None
     cleaning: tuple[Cleaning, ...] = ()
+
+
+@dataclass(frozen=True)
+class Single:
+    """The place of the best among a model's members, and the decision for it alone."""
+
+    member: int
+    decision: Decision

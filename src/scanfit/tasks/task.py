@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import numpy as np
 
 from scanfit.dataset.audit import Audit, audit
+from scanfit.dataset.patients import header_ids
 from scanfit.dataset.study import Study, make_study
 from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError
@@ -363,14 +364,23 @@ class PerImage(Task):
     def _predicted(self, model: Model, sources: list[Source], failures: Failures) -> pd.DataFrame:
         import pandas as pd
 
-        names: list[str] = []
+        def noted(scan: Scan) -> tuple[bool, dict[str, str]]:
+            return self.out_of_range(scan), header_ids(scan)
+
+        used: list[Source] = []
+        ids: list[dict[str, str]] = []
         outputs, unusual = [np.zeros((0, self.outputs))], [np.zeros(0, bool)]
         count = max(1, _PIXELS_AT_ONCE // math.prod(model.preprocessing.shape or ()))
-        with closing(stream(sources, model.preprocessing, failures, self.out_of_range)) as prepared:
+        with closing(stream(sources, model.preprocessing, failures, noted)) as prepared:
             while batch := list(itertools.islice(prepared, count)):
-                inputs, outside, images = zip(*batch, strict=True)
-                names += [source.name for source in inputs]
+                inputs, notes, images = zip(*batch, strict=True)
+                outside, headers = zip(*notes, strict=True)
+                used += inputs
+                ids += headers
                 outputs.append(model.logits(images))
                 unusual.append(model.novelty.unusual(images) | outside)
         columns = self.columns(model.decision, np.vstack(outputs))
+        if model.per_study and used:
+            columns |= model.per_study.columns(self, used, ids, np.vstack(outputs))
+        names = [source.name for source in used]
         return pd.DataFrame({"image": names} | columns | {"unusual": np.concatenate(unusual)})

@@ -15,6 +15,7 @@ from scanfit.model.folder import StoredRun
 from scanfit.pipeline.preprocessing import prepare
 from scanfit.progress import warn
 from scanfit.recipe.options import EvaluateOptions, parse_options
+from scanfit.workflows.further import per_study, without_leaks
 from scanfit.workflows.publish import Publication
 from scanfit.workflows.result import Result
 from scanfit.workflows.workspace import Workspace
@@ -49,7 +50,12 @@ def evaluate(
     for finding in found.findings:
         warn(str(finding))
     store = prepare(surveyed, model.preprocessing, target, clock)
-    scored = {"test": (rows, task.assess(model, study, store, rows))}
+    outputs, extra = None, {}
+    if model.per_study:
+        outputs = model.logits([store.arrays[row][0] for row in rows])
+        extra = per_study(model, study, "test", without_leaks(study, rows, outputs), folder)
+    scored = {"test": (rows, task.assess(model, study, store, rows, outputs))}
     provenance = stored.json | {"evaluation": "scanfit evaluate RUN DATA --out DIR"}
-    Publication(study, found, model, store, scored, provenance).write(folder, checked.report_images)
+    publication = Publication(study, found, model, store, scored, provenance, extra=extra)
+    publication.write(folder, checked.report_images)
     return Result(folder)

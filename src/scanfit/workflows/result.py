@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scanfit.files import read_csv, read_json
+from scanfit.report.further import further_sentences
 from scanfit.report.words import left_out_sentence
 from scanfit.stats.bootstrap import interval_text
 from scanfit.tasks import task_of_run
@@ -66,6 +67,7 @@ def _figures(metrics: dict[str, Any]) -> Iterator[str]:
             yield f"{title}, {found['cases']} cases: {', '.join(figures)}"
             yield left_out_sentence(found) and f"  {left_out_sentence(found)}"
     yield report.caveat(metrics)
+    yield from further_sentences(report, metrics)
     for trained, sites in metrics.get("leave_site_out", {}).items():
         cells = (f"{site} {interval_text(found[report.main[0]])}" for site, found in sites.items())
         yield f"Trained on {trained}: {', '.join(cells)}"

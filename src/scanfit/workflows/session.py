@@ -130,7 +130,7 @@ class Session:
             write_json(self.workspace.work / "plan.json", asdict(plan))
         with ranks.first_on_each_machine():
             for each in filter(None, (plan, plan.then)):
-                if each.recipe.init == "imagenet" and not request.start:
+                if each.frozen or (each.recipe.init == "imagenet" and not request.start):
                     names = [c.spec.name for c in each.candidates if c.spec.name not in ENCODERS]
                     self.weights |= {name: origin(name) for name in names}
         clock.started += clock.elapsed - ranks.agreed(clock.elapsed)  # a download pauses one rank

@@ -12,6 +12,7 @@ from scanfit.io.layouts import Data, gather
 from scanfit.progress import say
 from scanfit.recipe.options import TrainOptions, parse_options
 from scanfit.stats.summary import by_level
+from scanfit.workflows.further import after_training
 from scanfit.workflows.publish import publish_run
 from scanfit.workflows.result import Result
 from scanfit.workflows.session import open_session
@@ -57,6 +58,7 @@ def train(
             extra["leave_site_out"]["all sites"] = by_level(
                 outcomes[clean], patients, at, brief=False
             )
+        extra |= after_training(fitter, fit, study, Path(out))
         if ranks.rank() == 0:
             publish_run(
                 session,

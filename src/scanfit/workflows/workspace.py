@@ -25,7 +25,7 @@ from scanfit.files import (
     write_json,
 )
 
-_EVALUATION = ("metrics.json", "predictions.csv", "report.html")
+_EVALUATION = ("metrics.json", "predictions.csv", "per_study.csv", "report.html")
 _RUN = (
     *_EVALUATION,
     *("run.json", "model.safetensors", "seen.safetensors"),

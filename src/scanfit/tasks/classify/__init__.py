@@ -143,10 +143,19 @@ class Classify(PerImage):
         slope = 1 / (prior * (1 - prior)).clip(min=0.01)
         slope = slope if several else slope.min() / 2
         rare = np.log((count + 0.5) / (recorded - count + 0.5 if several else len(rows)))
-        scores, mix = ridge.held_out * slope + rare, not several and 2 < self.outputs <= 20
-        matrix, bias = calibrate(scores, truth, several, known, mix=mix)
-        offset = (ridge.bias * slope + rare) @ matrix + bias
-        return Probe(ridge.weight * slope @ matrix, offset, scores @ matrix + bias)
+
+        def calibrated(start: np.ndarray) -> Probe:
+            scores, mix = ridge.held_out @ start + rare, not several and 2 < self.outputs <= 20
+            matrix, bias = calibrate(scores, truth, several, known, mix=mix)
+            offset = (ridge.bias @ start + rare) @ matrix + bias
+            return Probe(ridge.weight @ start @ matrix, offset, scores @ matrix + bias)
+
+        starts, grades = [np.eye(self.outputs) * slope], np.arange(self.outputs)
+        if self.target.kind == "ordinal":  # a grade's score sums those of the steps up to it
+            steps = 4.0 * np.minimum.outer(grades, grades)
+            starts.append(steps - steps.mean(axis=1, keepdims=True))
+        probes = map(calibrated, starts)  # numbers may also be codes without an order
+        return min(probes, key=lambda each: log_losses(each.held_out, truth, several, known).sum())
 
     def decide(
         self, study: Study, rows: np.ndarray, outputs: np.ndarray | None, rule: str | None
