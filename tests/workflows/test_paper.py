@@ -99,7 +99,7 @@ def test_a_mistyped_number_is_doubted():
     prediction = np.linspace(20, 80, 200)
     label = prediction + np.random.default_rng(0).normal(0, 3, 200)
     label[7] *= 10
-    found = Regress(None).doubts(NumberOutcomes(prediction, prediction, prediction, label))
+    found = Regress(None).label_doubts(NumberOutcomes(prediction, prediction, prediction, label))
     assert list(np.flatnonzero(found["score"] >= review.DOUBTFUL)) == [7]
     assert found["reason"][7] == "may be too high"
 

@@ -27,7 +27,8 @@ from scanfit.pipeline.feed import unit
 from scanfit.pipeline.preprocessing import Preprocessing
 from scanfit.pipeline.stream import Failures, stream
 from scanfit.tasks import task_for
-from scanfit.tasks.decision import Decision
+from scanfit.tasks.decision import Decision, Single
+from scanfit.tasks.per_study import PerStudy
 from scanfit.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Model:
     novelty: Novelty
     decision: Decision = field(default_factory=Decision)
     device: Device = field(default_factory=pick_device, repr=False)
+    per_study: PerStudy | None = None
+    single: Single | None = None
 
     def __post_init__(self) -> None:
         for member in self.members:
@@ -86,7 +89,9 @@ class Model:
 
     def sources(self, *inputs: Any) -> list[Source]:
         steps = self.preprocessing
-        return find_inputs(_plain(gather(*inputs)), steps.dims, steps.channels, steps.channel_names)
+        given = _plain(gather(*inputs))
+        found = find_inputs(given, steps.dims, steps.channels, steps.channel_names)
+        return self.per_study.told(found, given) if self.per_study else found
 
     def usable_sources(self, inputs: list[Any], failures: Failures) -> list[Source]:
         """As `sources`, but a path that leads to no image is added to `failures`."""

@@ -11,6 +11,7 @@ import pandas as pd
 from scanfit.files import write_csv, write_text
 from scanfit.report import figures, methods, tables, words
 from scanfit.report.content import Content
+from scanfit.report.further import further_sentences
 from scanfit.report.overlays import overlay
 from scanfit.report.templating import templates
 from scanfit.stats.tables import Table, file_name
@@ -56,6 +57,7 @@ def render(content: Content, parts: Parts | None = None) -> str:
             tables=parts.tables,
             verdict=words.verdict(content),
             doubts=words.doubts_sentence(content.metrics),
+            further=further_sentences(content.task, content.metrics),
             review=words.review(content),
             methods=methods.methods(content),
             references=methods.references(content),

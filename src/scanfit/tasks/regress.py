@@ -202,7 +202,7 @@ class Regress(PerImage):
     def table(self, decision: Decision, outcomes: NumberOutcomes) -> dict[str, Any]:
         return vars(outcomes)
 
-    def doubts(self, outcomes: NumberOutcomes) -> dict[str, Any]:
+    def label_doubts(self, outcomes: NumberOutcomes) -> dict[str, Any]:
         """An error of 4.5 robust standard deviations is doubtful."""
         sizes = np.abs(outcomes.errors)
         squares = (sizes / (np.quantile(sizes, 0.75) / 1.15 or 1)) ** 2

@@ -79,7 +79,7 @@ def review_answers(task: PerImage, evidence: Evidence) -> pd.DataFrame:
     rows, first = np.unique(np.concatenate([rows for rows, _ in scored]), return_index=True)
     outcomes, seen = scored[0][1].joined([part for _, part in scored[1:]])[first], evidence.seen()
     parts = (part for part in (seen[rows], ~seen[rows]) if part.any())
-    table = pd.concat(pd.DataFrame(task.doubts(outcomes[part]), rows[part]) for part in parts)
+    table = pd.concat(pd.DataFrame(task.label_doubts(outcomes[part]), rows[part]) for part in parts)
     table["reason"] = table["reason"].where(table["score"] >= DOUBTFUL, "")
     return table.assign(predicted=True)
 

@@ -17,6 +17,7 @@ from scanfit.pipeline.preprocessing import prepare
 from scanfit.progress import warn
 from scanfit.recipe.options import EvaluateOptions, Options, parse_options
 from scanfit.tasks.review import Allowance
+from scanfit.workflows.further import per_study, without_leaks
 from scanfit.workflows.publish import Publication
 from scanfit.workflows.result import Result
 from scanfit.workflows.workspace import Workspace
@@ -40,12 +41,14 @@ def evaluate(
     folder, stored = Path(out), StoredRun(Path(run))
     with Workspace(folder).evaluating():
         model = stored.model(pick_device(checked.device, checked.precision), module)
-        publication = _publication(stored, model, gather(data, *more), checked)
+        publication = _publication(stored, model, gather(data, *more), checked, folder)
         publication.write(folder, checked.report_images)
     return Result(folder)
 
 
-def _publication(stored: StoredRun, model: Model, data: list[Data], given: Options) -> Publication:
+def _publication(
+    stored: StoredRun, model: Model, data: list[Data], given: Options, folder: Path
+) -> Publication:
     task, target, clock = model.task, model.target, Clock()
     expected = {"usual_label": stored.json["label"], "channels": model.preprocessing.channel_names}
     manifest = find(data, **given.layout | expected | task.layout).require_labels()
@@ -57,8 +60,14 @@ def _publication(stored: StoredRun, model: Model, data: list[Data], given: Optio
     for finding in found.findings:
         warn(str(finding))
     store, before = prepare(surveyed, model.preprocessing, target, clock), clock.elapsed
-    scored = {"test": (rows, task.assess(model, study, store, rows))}
+    outputs, extra = None, {}
+    if model.per_study:
+        outputs = model.logits([store.arrays[row][0] for row in rows])
+        extra = per_study(model, study, "test", without_leaks(study, rows, outputs), folder)
+    scored = {"test": (rows, task.assess(model, study, store, rows, outputs))}
     # The review may predict further cases for as long as the scoring took.
     allowance = Allowance(max(clock.elapsed - before, 1))
     provenance = stored.json | {"evaluation": "scanfit evaluate RUN DATA --out DIR"}
-    return Publication(study, found, model, store, scored, provenance, allowance=allowance)
+    return Publication(
+        study, found, model, store, scored, provenance, extra=extra, allowance=allowance
+    )

@@ -11,6 +11,7 @@ import pandas as pd
 
 from scanfit.errors import ScanfitError
 from scanfit.files import read_csv, read_json
+from scanfit.report.further import further_sentences
 from scanfit.report.page import address
 from scanfit.report.words import doubts_sentence, left_out_sentence
 from scanfit.stats.bootstrap import interval_text
@@ -111,6 +112,7 @@ def _figures(metrics: dict[str, Any]) -> Iterator[str]:
             yield left_out_sentence(found) and f"  {left_out_sentence(found)}"
     yield report.caveat(metrics)
     yield doubts_sentence(metrics)
+    yield from further_sentences(report, metrics)
     for trained, sites in metrics.get("leave_site_out", {}).items():
         cells = (f"{site} {interval_text(found[report.main[0]])}" for site, found in sites.items())
         yield f"Trained on {trained}: {', '.join(cells)}"

@@ -26,7 +26,7 @@ from scanfit.files import (
     write_json,
 )
 
-_EVALUATION = ("metrics.json", "predictions.csv", "report.html", "review.csv")
+_EVALUATION = ("metrics.json", "predictions.csv", "per_study.csv", "report.html", "review.csv")
 _RUN = (
     *_EVALUATION,
     *("run.json", "model.safetensors", "seen.safetensors"),
