@@ -106,7 +106,7 @@ def main(options):
 if __name__ == "__main__":
     parser = common.parser(__doc__)
     parser.add_argument("--network", choices=("smp", "monai"), required=True)
-    parser.add_argument("--size", type=int, default=192)
+    parser.add_argument("--size", type=int, default=160)
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--flip", action="store_true")

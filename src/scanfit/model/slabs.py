@@ -40,9 +40,9 @@ def in_slices(network: Network, images: Tensor, spec: NetSpec, pixels: int) -> T
         return network(slab.movedim(2, axis)).float().movedim(axis, 2).softmax(dim=1)
 
     scouts = spec.scout > 1 and count >= 4 * spec.scout
-    regions: Any = _regions(run, count, spec) if scouts else [(0, count, ())]
-    for first, last, box in regions:
-        step = max(1, pixels // padded[:, 0, 0, *box].numel())
+    box: Any
+    for first, last, box in _regions(run, count, spec) if scouts else [(0, count, ())]:
+        step = max(1, pixels // padded[:, 0, 0][..., *box].numel())
         for start in range(first, last, step):
             stop = min(start + step, last)
             chances[:, :, start:stop, *box] = run(start, stop, box)
