@@ -59,4 +59,6 @@ def affordable_pool(
 
 
 def _share(data: Fingerprint) -> float:
-    return _SHARE / (1 + data.train / data.outputs / _MANY_PER_CLASS)
+    """A small pool gains little, so it may not cost the labelled cases a backbone."""
+    worth = min(1, data.unlabelled / _ENOUGH)
+    return _SHARE * worth / (1 + data.train / data.outputs / _MANY_PER_CLASS)
