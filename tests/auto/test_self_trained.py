@@ -11,9 +11,9 @@ from scanfit.auto.hardware import Speed
 from scanfit.auto.planner import Planner
 from scanfit.auto.request import Request
 from scanfit.clock import Clock
-from scanfit.nets import pseudo_labels
+from scanfit.learners import pseudo_labels
+from scanfit.learners.pseudo_labels import Components, self_train
 from scanfit.nets.classifier import Classifier
-from scanfit.nets.pseudo_labels import Components, self_train
 from scanfit.nets.ridge import fit_ridge
 from scanfit.recipe.options import TrainOptions, parse_options
 from scanfit.tasks.task import Task

@@ -18,8 +18,8 @@ from scanfit.dataset.study import Study
 from scanfit.errors import ScanfitError
 from scanfit.learners.frozen import FrozenHeads
 from scanfit.learners.learner import Fitted
+from scanfit.learners.pseudo_labels import Components, self_train
 from scanfit.model.member import Member
-from scanfit.nets.pseudo_labels import Components, self_train
 from scanfit.progress import say, warn
 from scanfit.tasks.task import PerImage, Task
 
