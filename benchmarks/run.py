@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import commands
+import few_classes
 import ladder
 import masks
 import medmnist_sets
@@ -23,6 +24,7 @@ BENCHMARKS = {
     function.__name__.replace("_", "-"): function
     for module in (
         masks,
+        few_classes,
         suggesting,
         medmnist_sets,
         race,

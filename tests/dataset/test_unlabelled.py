@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import scanfit
+from scanfit.auto import backbones
 from scanfit.clock import Clock
 from scanfit.dataset.audit import audit
 from scanfit.dataset.unlabelled import affordable, with_unlabelled
@@ -201,13 +202,14 @@ def test_a_run_from_one_patient_lists_and_remembers_the_scans(tmp_path, monkeypa
     assert json.loads((tmp_path / "scored/metrics.json").read_text())["leaking_cases"] == 3
 
 
-def test_classes_train_in_folds_without_each_site(tmp_path):
+def test_classes_train_in_folds_without_each_site(tmp_path, monkeypatch):
     sites = [
         made.class_folders(tmp_path / name, 16, first=at) for name, at in (("a", 0), ("b", 20))
     ]
     made.class_folders(tmp_path / "more", 6, first=50)
-    options = {"folds": 2, "leave_site_out": True, "unlabelled": tmp_path / "more"} | made.QUICK
-    scanfit.train(sites, out=tmp_path / "run", **options)
+    options = {"folds": 2, "leave_site_out": True, "unlabelled": tmp_path / "more"}
+    monkeypatch.setattr(backbones, "FROZEN", backbones.FROZEN[:2])
+    scanfit.train(sites, out=tmp_path / "run", size=32, report_images=False, **options)
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert set(metrics["leave_site_out"]) == {"a", "b", "all sites"}
     assert (pd.read_csv(tmp_path / "run/splits.csv").split == "unlabelled").sum() == 6

@@ -96,6 +96,7 @@ class Ladder:
         # The steps of volumes are far apart, and the 3D network takes what they leave unused.
         most = (seconds - first) / self.fits if self.data.dims == 3 else rest
         pays = cheapest.seconds(_FEWEST_IMAGES + self.data.test / 2, self.speed) <= most
+        pays &= self.data.val > 0 or self.fits > 1  # a network joins only by validation cases
         return Division(frozen, tuned if pays or must_tune else None, rest)
 
     def tuned(self, seconds: float) -> Backbone:

@@ -14,6 +14,7 @@ from scanfit.auto.ensemble import weight_of_newcomer, without_offset
 from scanfit.auto.heads import fit_heads
 from scanfit.auto.plan import Plan
 from scanfit.auto.request import Request
+from scanfit.auto.self_trained import fit_self_trained
 from scanfit.clock import Clock
 from scanfit.dataset.study import Study
 from scanfit.engine.checkpoint import State
@@ -87,6 +88,7 @@ class Fitter:
         val = rng.permutation(study.splits.rows("val"))[: self.plan.judged]
         order = np.append(val, rng.permutation(study.splits.rows("train")))
         tried = fit_heads(self.plan, self.heads, study, order, clock, later)
+        tried += fit_self_trained(self.plan, self.heads, study, tried, clock, later)
         val = np.intersect1d(val, tried[0].rows) if tried else np.sort(val)
         clock = clock.less(sum(self.seconds_to_predict(study, e.member, later) for e in tried))
         try:

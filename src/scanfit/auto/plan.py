@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from scanfit.auto.pool import Pool
 from scanfit.dataset.mirror import AXES
 from scanfit.io.scan import sides
 from scanfit.learners.learner import title_of
@@ -37,6 +38,7 @@ class Plan:
     rows: int = 0
     budget: float | None = None
     then: "Plan | None" = None
+    pool: Pool | None = None
 
     @property
     def candidates(self) -> tuple[Candidate, ...]:
@@ -74,6 +76,11 @@ class Plan:
             f"a linear head on frozen {title_of(each.spec)}, about {duration(each.seconds)}"
             for each in self.frozen
         ]
+        if pool := self.pool:
+            lines.append(
+                f"self-training of the first {pool.backbones} of these on {pool.rows:,} "
+                f"unlabelled images, about {duration(pool.seconds)}"
+            )
         for each in (self, self.then):
             if each and each.network:
                 recipe = each.recipe

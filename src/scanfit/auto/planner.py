@@ -24,6 +24,7 @@ from scanfit.auto.fingerprint import Fingerprint
 from scanfit.auto.hardware import Speed
 from scanfit.auto.masks import PARTNER, Encoder, MaskDesign
 from scanfit.auto.plan import Candidate, Plan
+from scanfit.auto.pool import planned_pool, reserved_for_pool
 from scanfit.auto.request import Request
 from scanfit.dataset.survey import DEFAULT_LIMIT
 from scanfit.errors import ScanfitError
@@ -150,7 +151,9 @@ class Planner:
             ladder = Ladder(data, self.speed, request.size, self.fits)
             seconds = given if given < math.inf else ladder.default_seconds() * self.fits**0.5
             seconds = LONG_SECONDS if self.alone and given == math.inf else seconds
-            plan = self._with_backbones(plan, ladder, seconds)
+            for_pool = reserved_for_pool(ladder, given)
+            seconds += for_pool * (given == math.inf)
+            plan = self._with_backbones(plan, ladder, seconds, for_pool)
         else:
             usual = self._usual_seconds(data.shape if self._pyramid else self._volume(steps))
             seconds = given if given < math.inf else usual * self.fits - closing
@@ -176,16 +179,18 @@ class Planner:
             per_epoch = round(per_epoch * max(1, patches))
         return per_epoch * _MOST_EPOCHS[self._fine_tunes]
 
-    def _with_backbones(self, plan: Plan, ladder: Ladder, seconds: float) -> Plan:
+    def _with_backbones(self, plan: Plan, ladder: Ladder, seconds: float, for_pool: float) -> Plan:
         if plan.recipe.depth:
             raise ScanfitError("The recipe has a depth, but no model to shorten. Name one.")
         if self.alone:
             return self._with_tuned(plan, ladder.tuned(seconds / self.fits), seconds / self.fits)
-        division = ladder.divide(seconds, must_tune=self.request.trains)
+        division = ladder.divide(seconds - for_pool, must_tune=self.request.trains)
         each = division.frozen.seconds_each(self.data, self.speed, self.fits)
         grid = self._volume(plan.preprocessing)
         specs = (frozen_spec(each, self.data, grid) for each in division.frozen.backbones)
         plan = replace(plan, frozen=tuple(map(Candidate, specs, each)), rows=division.frozen.rows)
+        left = seconds - sum(each) - division.seconds * self.fits * bool(division.tuned)
+        plan = replace(plan, pool=planned_pool(ladder, division.frozen, left))
         return self._with_tuned(plan, division.tuned, division.seconds) if division.tuned else plan
 
     def _with_tuned(self, plan: Plan, tuned: Backbone, seconds: float) -> Plan:

@@ -28,9 +28,9 @@ _DECODINGS, _SECONDS = 2.0, 0.004
 _MOST_TIMED, _FEWEST = 16, 8
 
 
-def affordable(found: Manifest, limit: int, clock: Clock, seed: int) -> int:
+def affordable(found: Manifest, limit: int, clock: Clock, seed: int, share: float = 1) -> int:
     """How many of the scans there is time for. The first one timed also pays for imports."""
-    seconds, costs = _SHARE * (clock.limit - clock.elapsed), list[float]()
+    seconds, costs = share * _SHARE * (clock.limit - clock.elapsed), list[float]()
     if seconds == math.inf or len(found.cases) <= _FEWEST:
         return len(found.cases)
     for row in _order(found, seed)[:_MOST_TIMED]:

@@ -18,6 +18,7 @@ from scanfit.auto.fitting import Fitter
 from scanfit.auto.plan import Plan
 from scanfit.auto.planner import Planner
 from scanfit.auto.request import Request
+from scanfit.auto.self_trained import require_learner
 from scanfit.clock import Clock
 from scanfit.dataset.audit import Audit
 from scanfit.dataset.study import Study
@@ -87,6 +88,7 @@ class Session:
             self.study = self.study.without_small_validation()
         self.audit = self.task.audit(self.study.require_learnable())
         if options.unlabelled:
+            require_learner(self.task)
             self._read_unlabelled()
         say(self.audit.summary())
         for finding in self.audit.findings:
@@ -100,7 +102,9 @@ class Session:
         found = find_unlabelled(options.unlabelled, surveyed.manifest, surveyed.dims, choices)
         before = self.workspace.work / "settings.json"
         stored = read_json(before) if options.resume and before.exists() else {}
-        count = stored.get(_SAMPLE) or affordable(found, limit, self.clock, options.seed)
+        # A backbone takes much longer over an image than reading does, so classes need fewer.
+        share = 1 if surveyed.manifest.has_masks else 0.4
+        count = stored.get(_SAMPLE) or affordable(found, limit, self.clock, options.seed, share)
         count = round(ranks.agreed(count))
         self.sample = {_SAMPLE: min(count, len(found.cases)), _FOUND: len(found.cases)}
         with ranks.first_on_each_machine():
@@ -122,6 +126,8 @@ class Session:
             plan = replace(planner, seconds=ranks.agreed(clock.left)).plan(steps)
             whole = plan.budget and ranks.agreed(10 * math.ceil((clock.elapsed + plan.budget) / 10))
             plan = replace(plan, budget=whole)
+        if self.options.unlabelled:
+            require_learner(self.task, plan)
         if plan.budget and clock.limit < math.inf:
             plan = replace(plan, budget=clock.limit)
         clock.budget = plan.budget or clock.budget
