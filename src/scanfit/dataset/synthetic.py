@@ -1,0 +1,6 @@
+def record_name(g):
+    return f".scanfit-generator-{g}"
+
+
+def write_record(paths, memory):
+    pass

@@ -1,0 +1,57 @@
+"""Whether a sample is a training image again, as it is or mirrored.
+
+It needs only the signatures that every run keeps of the images that it has seen.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from scanfit.dataset.duplicates import signatures
+from scanfit.dataset.survey import thumbnail
+from scanfit.io.scan import Scan
+
+#: A sample is a copy if it comes nearer than this share of other patients' images do.
+_SHARE = 0.99
+#: Above this likeness it is one in any case. The data itself may hold copies that nobody found.
+_SURE = 0.8
+_AT_ONCE = 128
+
+
+class CopyCheck:
+    """The likeness is the correlation of fine detail, less the detail that all images share."""
+
+    def __init__(self, seen: np.ndarray) -> None:
+        self.usual = seen.sum(axis=0, dtype=np.float32) / (len(seen) + 1)
+        self.seen = self._unit(seen)
+
+    def nearest(
+        self, images: Sequence[np.ndarray], groups: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each prepared image, its highest likeness and the index of that seen image.
+
+        With the `groups` of the images and of the seen ones, an image's own group is left out.
+        """
+        found = []
+        for start in range(0, len(images), _AT_ONCE):
+            small = np.stack([thumbnail(Scan(image)) for image in images[start : start + _AT_ONCE]])
+            likeness = np.full((len(small), len(self.seen)), -1, np.float32)
+            for steps in itertools.product((1, -1), repeat=small.ndim - 1):
+                mirrored = small[:, *(slice(None, None, step) for step in steps)]
+                likeness = np.maximum(likeness, self._unit(signatures(mirrored)) @ self.seen.T)
+            if groups:
+                likeness[groups[0][start : start + _AT_ONCE, None] == groups[1]] = -1
+            found.append((likeness.max(axis=1), likeness.argmax(axis=1)))
+        highest, places = map(np.concatenate, zip(*found, strict=True))
+        return highest, places
+
+    def _unit(self, rows: np.ndarray) -> np.ndarray:
+        centred = rows - self.usual
+        return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1)
+
+
+def threshold_for(held_out: np.ndarray) -> float:
+    """From the likeness of real images, each held out with its patient's other images."""
+    known = held_out[held_out > -1]
+    return min(float(np.quantile(known, _SHARE, method="higher")), _SURE) if len(known) else 0.0

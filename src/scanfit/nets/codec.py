@@ -1,0 +1,120 @@
+"""The two linear parts of a generator, both fitted in closed form: its compressed space, and a
+Gaussian model of the images in that space."""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def to_patches(images: Tensor, side: int) -> Tensor:
+    """Each square or cube of that side becomes one cell, with its values as channels."""
+    dims, grid = images.ndim - 2, [length // side for length in images.shape[2:]]
+    cut = images.reshape(*images.shape[:2], *(n for cells in grid for n in (cells, side)))
+    order = *range(3, 2 * dims + 2, 2), *range(2, 2 * dims + 2, 2)
+    return cut.permute(0, 1, *order).reshape(len(images), -1, *grid)
+
+
+def from_patches(cells: Tensor, side: int) -> Tensor:
+    dims, grid = cells.ndim - 2, cells.shape[2:]
+    cut = cells.reshape(len(cells), -1, *[side] * dims, *grid)
+    order = (axis for at in range(2, dims + 2) for axis in (at + dims, at))
+    return cut.permute(0, 1, *order).reshape(len(cells), -1, *(side * n for n in grid))
+
+
+class Codec(nn.Module):
+    """A linear autoencoder, whose `codes` are the principal components of patches.
+
+    A patch is decoded from its neighbours' codes too, so that no seams show. With a `side` of 1
+    nothing is compressed. The grid of codes is padded to a `multiple`.
+    """
+
+    basis: Tensor
+    decoder: Tensor
+
+    def __init__(
+        self, channels: int, shape: tuple[int, ...], side: int, codes: int, multiple: int
+    ) -> None:
+        super().__init__()
+        self.shape, self.side = shape, side
+        self.grid = tuple(multiple * math.ceil(length / side / multiple) for length in shape)
+        values = channels * side ** len(shape)
+        self.register_buffer("basis", torch.eye(values, codes))
+        self.register_buffer("decoder", torch.zeros(codes * 3 ** len(shape), values))
+
+    def fit(self, images: Tensor) -> None:
+        if self.side == 1:
+            return
+        patches = self._patches(images).flatten(0, -2)
+        principal = torch.linalg.eigh(patches.T.cov().double()).eigenvectors.flip(1)
+        self.basis.copy_(principal[:, : self.basis.shape[1]])
+        gram, cross = torch.eye(len(self.decoder)).double() * 1e-4, self.decoder.double() * 0
+        for some in images.split(8):
+            around = self._around(self.encode(some)).flatten(0, -2).double()
+            gram += around.T @ around
+            cross += around.T @ self._patches(some).flatten(0, -2).double()
+        self.decoder.copy_(torch.linalg.solve(gram, cross))
+
+    def encode(self, images: Tensor) -> Tensor:
+        return (self._patches(images) @ self.basis).movedim(-1, 1)
+
+    def decode(self, codes: Tensor) -> Tensor:
+        if self.side > 1:
+            codes = from_patches((self._around(codes) @ self.decoder).movedim(-1, 1), self.side)
+        return codes[..., *map(slice, self.shape)] + 0.5
+
+    def _patches(self, images: Tensor) -> Tensor:
+        """With the channels last."""
+        lacking = [n * self.side - length for n, length in zip(self.grid, self.shape, strict=True)]
+        padded = F.pad(images - 0.5, [end for n in lacking[::-1] for end in (0, n)], "replicate")
+        return to_patches(padded, self.side).movedim(1, -1)
+
+    def _around(self, codes: Tensor) -> Tensor:
+        padded = F.pad(codes, [1, 1] * len(self.grid), "replicate")
+        windows = ([slice(start, start + n) for start in range(3)] for n in self.grid)
+        return torch.cat([padded[..., *at] for at in itertools.product(*windows)], 1).movedim(1, -1)
+
+
+class Gaussian(nn.Module):
+    """A mean, the principal directions along each axis, and a variance for each product of them.
+
+    Those products are the `coefficients`. They are scaled to a mean variance of 1.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.ones(shape))
+        self.register_buffer("scale", torch.ones(()))
+        for axis, length in enumerate(shape):
+            self.register_buffer(f"axis{axis}", torch.eye(length))
+
+    def fit(self, codes: Tensor) -> None:
+        self.mean.copy_(codes.mean(dim=0))
+        centred = codes - self.mean
+        self.scale.copy_(centred.std().clamp(min=1e-3))
+        for axis, basis in enumerate(self._bases()):
+            lines = centred.movedim(axis + 1, 0).flatten(1)
+            basis.copy_(torch.linalg.eigh((lines @ lines.T).double()).eigenvectors)
+        self.variance.copy_(self.coefficients(codes).square().mean(dim=0) + 1e-4)
+
+    def coefficients(self, codes: Tensor) -> Tensor:
+        return self.turned((codes - self.mean) / self.scale)
+
+    def codes(self, coefficients: Tensor) -> Tensor:
+        return self.turned(coefficients, back=True) * self.scale + self.mean
+
+    def turned(self, values: Tensor, back: bool = False) -> Tensor:
+        """Each product moves the first axis to the end, so all of them restore the order."""
+        for basis in self._bases():
+            values = torch.tensordot(values, basis, dims=([1], [int(back)]))
+        return values
+
+    def _bases(self) -> list[Tensor]:
+        return [self.get_buffer(f"axis{axis}") for axis in range(self.mean.ndim)]

@@ -1,0 +1,106 @@
+"""Making new images. The labels are conditions, where the data has classes or findings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from scanfit.dataset.audit import Audit
+from scanfit.dataset.target import Target
+from scanfit.io.findings import Finding
+from scanfit.io.manifest import label_key
+from scanfit.tasks.classify import Classify
+from scanfit.tasks.generate.report import SampleReporting
+from scanfit.tasks.regress import Regress
+from scanfit.tasks.task import Objective, Task
+
+if TYPE_CHECKING:
+    from scanfit.dataset.study import Study
+    from scanfit.dataset.survey import Survey
+    from scanfit.nets.denoiser import Denoiser
+    from scanfit.nets.spec import NetSpec
+    from scanfit.pipeline.feed import Feed
+    from scanfit.recipe.options import Options
+    from scanfit.recipe.recipe import Recipe
+    from scanfit.store import Store
+
+#: The loss of one case is noisy, so few validation cases are each scored several times.
+_WATCHED = 16, 256
+_UNUSED = """model folds leave_site_out unlabelled depth strides frozen frozen_layers crop
+threshold"""
+
+
+@dataclass(frozen=True)
+class Generate(Task):
+    """`network` is the one in training, whose linear parts turn images into its input."""
+
+    name = role = "generate"
+    uses = ("positive",)
+
+    network: Denoiser | None = None
+
+    @property
+    def ignored(self) -> frozenset[str]:
+        return super().ignored | set(_UNUSED.split())
+
+    @property
+    def several(self) -> bool:
+        """Whether an image may have any number of labels."""
+        return self.target is not None and Classify(self.target).several
+
+    @property
+    def report(self) -> SampleReporting:
+        return SampleReporting(self.target or Target(self.name, ()))
+
+    @classmethod
+    def target_in(cls, survey: Survey, options: Options) -> Target | None:
+        """None also where the labels are masks or measurements, or are all the same."""
+        labels = {tuple(map(label_key, case.labels or ())) for case in survey.cases}
+        if survey.manifest.has_masks or (len(labels) < 2 and not options.positive):
+            return None
+        measured = Regress.target_in(survey, replace(options, task=None))
+        return None if measured else Classify.target_in(survey, options)
+
+    def audit(self, study: Study) -> Audit:
+        found = (Classify(self.target) if self.target else Task()).audit(study)
+        has_others = any(case.labels or case.annotations for case in study.survey.cases)
+        text = "The labels are not several classes or findings, so the generator ignores them."
+        unused = [Finding("labels ignored", text)] * (has_others and not self.target)
+        conditions = f"for {len(self.target.classes)} labels" if self.target else "without labels"
+        findings, description = found.findings + unused, f"generating images {conditions}"
+        return replace(found, description=description, task=self.name, findings=findings)
+
+    def objective(
+        self,
+        study: Study,
+        feed: Feed,
+        spec: NetSpec,
+        recipe: Recipe,
+        mirror: tuple[int, ...],
+        features: np.ndarray | None = None,
+    ) -> Objective:
+        from scanfit.tasks.generate.denoising import Denoising
+
+        assert self.network is not None
+        labels = conditions(study.truth, study.known)
+        return Denoising(self.network, feed, labels, recipe.augment, mirror)
+
+    def epoch(
+        self, study: Study, store: Store, spec: NetSpec, recipe: Recipe
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        return study.splits.rows("train"), None
+
+    def watched(self, study: Study, brief: bool) -> np.ndarray:
+        """Without those that repeat a training picture, as they would reward memorising."""
+        val, train = study.splits.rows("val"), study.splits.rows("train")
+        val = np.random.default_rng(0).permutation(
+            val[~np.isin(study.groups[val], study.groups[train])]
+        )
+        return np.resize(val, np.clip(len(val), *_WATCHED)) if len(val) else val
+
+
+def conditions(truth: np.ndarray, known: np.ndarray | bool = True) -> np.ndarray:
+    """1 for a label that a case has, a little below 0 for one that it lacks, and 0 if unknown."""
+    return (np.where(truth, 1, -1 / max(truth.shape[1], 1)) * known).astype(np.float32)

@@ -1,0 +1,173 @@
+"""`scanfit train --task generate`: train a generator, judge its samples, and write its run."""
+
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from scanfit import ranks
+from scanfit.auto.budget import for_training
+from scanfit.auto.generator import GeneratorPlanner, judge_spec
+from scanfit.clock import Clock
+from scanfit.dataset.study import Study
+from scanfit.files import write_json, write_text
+from scanfit.learners.learner import title_of
+from scanfit.model.copies import CopyCheck, threshold_for
+from scanfit.model.folder import save_run
+from scanfit.model.generator import Generator, Sampling
+from scanfit.model.member import Member, batch_size, infer
+from scanfit.nets.averaged import Averaged
+from scanfit.nets.classifier import Classifier
+from scanfit.nets.denoiser import Denoiser
+from scanfit.nets.pretrained import weights_file
+from scanfit.report.content import Content
+from scanfit.report.page import render
+from scanfit.store import Store
+from scanfit.tasks.generate import Generate
+from scanfit.tasks.generate.usefulness import Described, as_pictures, classifiers, distances
+from scanfit.tasks.reporting import Example
+from scanfit.workflows.publish import write_history_and_splits
+from scanfit.workflows.session import Session
+
+#: The linear parts are fitted on this many values, and on no more than this many images.
+_FITTED_VALUES, _FITTED_IMAGES = 2**24, 2000
+#: The fewest and the most samples that are judged, and the most of the time that this takes.
+_SAMPLES, _JUDGING_SHARE = (16, 4000), 0.2
+#: Seconds for the report and the files, and for the statistics of each sample.
+_CLOSING, _PER_SAMPLE = 4, 0.006
+
+
+def train_generator(session: Session) -> None:
+    fitter = session.prepare(planning=GeneratorPlanner)
+    study, plan, feed, clock = session.study, fitter.plan, fitter.setup.feed, session.clock
+    assert plan.network is not None
+    spec, device = plan.network.spec, session.device
+    rows = np.random.default_rng(session.options.seed).permutation(study.splits.rows("train"))
+    pretrained = "init" not in session.request.changes
+    with ranks.first_on_each_machine():
+        weights = weights_file(judge_spec(spec).name) if pretrained else None
+    device.seed(session.options.seed)
+    network, judging = Denoiser(spec), Classifier(judge_spec(spec), weights, None, 0)
+    count = min(_FITTED_IMAGES, max(16, _FITTED_VALUES // spec.channels // math.prod(spec.shape)))
+    network.fit_linear_parts(feed.images(rows[:count]).cpu())
+    averaged = device.place(Averaged(network))
+
+    sets = Counter(tuple(np.flatnonzero(has).tolist()) for has in study.truth[np.sort(rows)])
+    sets, target = Counter(dict(sorted(sets.items()))), study.target
+    spacing = session.data.spacing_after(plan.preprocessing) if session.data.has_spacing else None
+    classes, several = target.classes if target else (), Generate(target).several
+    sampling = Sampling(classes, several, tuple(sets), tuple(sets.values()), 0.0, spacing)
+    check = CopyCheck((memory := study.memory()).seen)
+    assert isinstance(averaged.average, Denoiser)
+    generator = Generator(averaged.average, spec, plan.preprocessing, sampling, check, device)
+    judge = Judge(generator, device.place(judging).eval(), study, feed.store, rows)
+
+    count = int(np.clip(2 * len(rows), *_SAMPLES))
+    if clock.budget < math.inf:
+        each, left = judge.seconds_per_sample(), ranks.agreed(clock.left)
+        count = (
+            int(np.clip(_JUDGING_SHARE * left / each, _SAMPLES[0], count)) if plan.budget else count
+        )
+        reserved = _CLOSING + each * count
+        if ranks.agreed(clock.lacks(reserved + 1)):
+            raise clock.too_short(reserved + 1, "to train a generator and judge its samples")
+        clock = for_training(clock, reserved, left) if plan.budget else clock.less(reserved)
+    fitter.setup.task = task = Generate(target, network)
+    state = fitter.learner.train(Member(spec, averaged), study, "training", plan.recipe, clock)
+
+    metrics, examples = judge.verdict(count, session.options.report_images)
+    metrics["task"] = {"kind": task.name, "classes": classes, "positive": 1}
+    metrics["features"] = f"frozen {title_of(judging.spec)}" + " with random weights" * (
+        not weights
+    )
+    if ranks.rank() == 0:
+        folder, provenance = (
+            session.workspace.folder,
+            session.provenance(plan, [fitter.method(state)]),
+        )
+        content = Content(task.report, metrics, session.audit, provenance, state.history)
+        write_history_and_splits(folder, study, state.history)
+        write_json(folder / "metrics.json", metrics)
+        write_text(folder / "report.html", render(replace(content, examples=examples)))
+        own = {"classes": classes, "generator": asdict(generator.sampling)}
+        trained = plan.preprocessing, Member(spec, generator.network)
+        save_run(folder, trained, memory, provenance | own)
+
+
+@dataclass
+class Judge:
+    """`rows` are the training cases, shuffled. Samples are made for their labels in turn."""
+
+    generator: Generator
+    network: Classifier
+    study: Study
+    store: Store
+    rows: np.ndarray
+
+    def seconds_per_sample(self) -> float:
+        """To draw and judge one, together with a real training image and two test images."""
+        for count in (1, max(2, self.generator.batch // 8)):  # the first call warms up
+            started = Clock.now()
+            samples = list(self._draw(np.resize(self.rows, count)))
+            self.generator.check.nearest(2 * samples)
+            self._features(4 * samples)
+        return ranks.agreed((Clock.now() - started) / count + _PER_SAMPLE)
+
+    def verdict(self, count: int, with_patients: bool) -> tuple[dict[str, Any], list[Example]]:
+        """Sets the threshold for copies, and then judges `count` samples by it."""
+        study, generator, report = self.study, self.generator, Generate(self.study.target).report
+        seen, rows = study.splits.rows("train", "val"), np.resize(self.rows, count)
+        real = self._described(self.rows[:count])
+        held = np.append(study.splits.rows("val")[:count], real.rows)
+        groups = study.groups[held], study.groups[seen]
+        held_out = generator.check.nearest(self._images(held), groups)[0]
+        generator.sampling = replace(generator.sampling, threshold=threshold_for(held_out))
+
+        samples, limit = self._draw(rows), generator.sampling.threshold
+        likeness, nearest = generator.check.nearest(list(samples))
+        passed = likeness <= limit
+        copies = {"samples": count, "withheld": int((~passed).sum()), "threshold": limit}
+        medians = {"synthetic": float(np.median(likeness)), "real": float(np.median(held_out))}
+        metrics: dict[str, Any] = {"copies": copies | {"median_likeness": medians}}
+        examples = report.sheets(samples[passed], study.truth[rows[passed]]) if passed.any() else []
+        if with_patients:
+            examples += report.pairs(samples, self._images(seen[nearest]), likeness, limit)
+        if passed.sum() > 1:
+            kept = Described(rows[passed], self._features(list(samples[passed])))
+            metrics |= self._use_of(kept, real, 2 * count)
+        return metrics, examples
+
+    def _use_of(self, samples: Described, real: Described, most: int) -> dict[str, Any]:
+        """Only samples that pass count: a copy would be of perfect use."""
+        study, widths = self.study, self.network.view_widths
+        means = sum(widths[: len(self.network.spec.taps)])
+        found = {"distance": distances(study, real, samples, means)}
+        test = study.splits.rows("test")
+        split, test = "test", test[~study.leaking[test]]
+        if not len(test):
+            split, test = "val", np.unique(Generate().watched(study, brief=False))
+        if study.target and len(test):
+            cases = self._described(np.random.default_rng(0).permutation(test)[:most])
+            found["usefulness"] = {"split": split} | classifiers(
+                study, real, samples, cases, widths
+            )
+        return found
+
+    def _draw(self, rows: np.ndarray) -> np.ndarray:
+        return self.generator.draw(self.study.truth[rows], [(0, at, 0) for at in range(len(rows))])
+
+    def _images(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [self.store.arrays[row][0] for row in rows]
+
+    def _described(self, rows: np.ndarray) -> Described:
+        return Described(rows, self._features(self._images(rows)))
+
+    def _features(self, images: list[np.ndarray]) -> np.ndarray:
+        def features(batch: torch.Tensor) -> torch.Tensor:
+            return self.network.features(as_pictures(batch))
+
+        device = self.generator.device
+        return infer(features, images, batch_size(self.network.spec, device), device)
