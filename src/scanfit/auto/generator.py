@@ -99,8 +99,10 @@ class GeneratorPlanner(Planner):
                 "A generator is a network of its own, and starts from scratch. Leave out "
                 + ("the named --recipe." if request.named else "--init, or give --init none.")
             )
-        if augment.degrees or augment.elastic or request.changes.get("keep") == "auc":
-            raise ScanfitError('A generator takes no `degrees`, `elastic` or `keep = "auc"`.')
+        if replace(augment, zoom=0, shift=0, contrast=0, mirror=False) != Augment():
+            raise ScanfitError("A generator augments only by zoom, shift, contrast and mirror.")
+        if request.changes.get("keep") == "auc":
+            raise ScanfitError("A generator has no AUC while it trains. Keep `loss` or `last`.")
 
 
 def judge_spec(spec: NetSpec) -> NetSpec:

@@ -27,7 +27,7 @@ _MOST_ON_A_CPU = 64
 @dataclass(frozen=True)
 class Sampling:
     """The `generator` of run.json. `label_sets` are the sets of labels that training cases have, as
-    indices into `classes`, and `counts` say how often. Each has one label unless there are `several`.
+    indices into `classes`, and `counts` say how often. A set has one label unless `several`.
 
     A sample is a copy if its likeness is above `threshold`. `spacing` is in millimetres, if known.
     """
@@ -118,11 +118,10 @@ class Generator:
                 if not len(wanted):
                     break
             else:
-                names = np.array(self.sampling.classes)[truth[wanted].any(axis=0)]
+                names = ", ".join(np.array(self.sampling.classes)[truth[wanted].any(axis=0)])
                 raise ScanfitError(
-                    f"Withheld {drawn - len(found)} of {drawn} samples as copies of training images,"
-                    f" and stopped with {start} written. The generator has memorised its images"
-                    f"{' of ' * bool(len(names))}{', '.join(names)}. Train it on more images, or for "
-                    "less time."
+                    f"Withheld {drawn - len(found)} of {drawn} samples as copies, and stopped with "
+                    f"{start} written. The generator has memorised its training images"
+                    f"{names and f' of {names}'}. Train it on more images, or for less time."
                 )
             yield from (found[at] for at in sorted(found))

@@ -6,7 +6,6 @@ generator gives the right colours and textures, and a few steps are enough.
 """
 
 import itertools
-import math
 
 import torch
 from torch import Tensor, nn

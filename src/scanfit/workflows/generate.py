@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scanfit.dataset.synthetic import record_name, write_record
+from scanfit.dataset.synthetic import hashes, record_name, write_record
 from scanfit.device import out_of_memory_explained, pick_device
 from scanfit.errors import ScanfitError
-from scanfit.files import Outputs, remove_temporaries, write_csv
+from scanfit.files import Outputs, read_csv, remove_temporaries, write_csv
 from scanfit.io.manifest import split_named
 from scanfit.io.synthetic import is_picture, write_synthetic
 from scanfit.model.folder import StoredRun
@@ -51,32 +51,47 @@ def generate(
     labels = [label or "No Finding" * sampling.several for label in labels]
 
     in_png = is_picture(steps.dims, steps.channels, steps.intensity != "standard")
+    suffix = ".png" if in_png else ".nii.gz"
     folders = labels if _has_folders(sampling) else ["images"] * len(labels)
     files = [
-        f"{within}/synthetic-{fingerprint(name, seed, at, label)[:12]}{'.png' if in_png else '.nii.gz'}"
+        f"{within}/synthetic-{fingerprint(name, seed, at, label)[:12]}{suffix}"
         for at, (within, label) in enumerate(zip(folders, labels, strict=True))
     ]
     paths, table = (
         [folder / file for file in files],
         pd.DataFrame({"image": files, "label": labels}),
     )
-    listing = [folder / "labels.csv"] * (bool(sampling.classes) and not _has_folders(sampling))
+    listing, memory = folder / "labels.csv", stored.memory()
     records = [folder / within / record_name(name) for within in dict.fromkeys(folders)]
     withheld: list[int] = []
     with Outputs(folder, "scanfit generate") as outputs, bar("generating") as show:
-        outputs.origins |= dict.fromkeys(listing, fingerprint(files))
-        outputs.require_free([*paths, *listing, *records])
+        # One folder alone is no class, so a table names it. It lists those of earlier calls too.
+        lists = bool(sampling.classes) and (len(records) == 1 or outputs.wrote(listing))
+        outputs.require_free([*paths, *records, *[listing] * lists])
         for path, (image, before) in zip(paths, generator.originals(truth, seed), strict=True):
             if not withheld:
-                write_record(records, stored.memory())
+                seen = np.concatenate([hashes(memory.seen), memory.generated_from])
+                write_record(records, seen, hashes(memory.set_aside))
             write_synthetic(path, _in_own_units(image, steps), sampling.spacing, name)
             withheld.append(before)
             show(len(withheld) / len(paths))
-        for path in listing:
-            write_csv(path, table)
+        if lists:
+            write_csv(listing, _with_earlier(table, listing, outputs))
     remove_temporaries(paths)
     say(f"Wrote {len(paths)} synthetic images to {folder}, and withheld {sum(withheld)} as copies")
     return table.assign(image=list(map(str, paths)), withheld=withheld)
+
+
+def _with_earlier(table: pd.DataFrame, listing: Path, outputs: Outputs) -> pd.DataFrame:
+    folder, files = listing.parent, sorted(listing.parent.glob("*/synthetic-*"))
+    labels = {
+        file.relative_to(folder).as_posix(): file.parent.name
+        for file in files
+        if outputs.wrote(file)
+    }
+    for known in (read_csv(listing) if outputs.wrote(listing) else table, table):
+        labels |= {name: label for name, label in known.to_numpy() if name in labels}
+    return pd.DataFrame({"image": labels.keys(), "label": labels.values()})
 
 
 def _has_folders(sampling: Sampling) -> bool:

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 #: The loss of one case is noisy, so few validation cases are each scored several times.
 _WATCHED = 16, 256
-_UNUSED = """model folds leave_site_out unlabelled depth strides frozen frozen_layers crop
-threshold"""
+_UNUSED = """model folds leave_site_out unlabelled depth strides frozen frozen_layers
+trunk_lr_share"""
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def _distance(found: Figures | None) -> list[str]:
 
 def _copies(found: Figures) -> str:
     return (
-        f"{found['withheld']:,} of {found['samples']:,} samples are more like a training image than "
-        f"other patients' images are (a likeness above {found['threshold']:.2f}). "
+        f"{found['withheld']:,} of {found['samples']:,} samples are more like a training image "
+        f"than other patients' images are (a likeness above {found['threshold']:.2f}). "
         "`scanfit generate` withholds such samples as copies."
     )
