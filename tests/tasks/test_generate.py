@@ -91,7 +91,7 @@ def test_the_copies_of_a_generator_overfitted_on_20_images_are_caught(tmp_path):
     table = made.table(tmp_path, [f"{n}.png,{n // 2}" for n in range(20)], "image,patient")
     for number, image in enumerate(images):
         made.save(tmp_path / f"{number}.png", image)
-    options = QUICK | {"epochs": 250, "lr": 0.01, "recipe": recipe, "test_fraction": 0}
+    options = QUICK | {"epochs": 140, "lr": 0.01, "recipe": recipe, "test_fraction": 0}
     run = scanfit.train(table, out=tmp_path / "run", **options)
     trained = Generator.of(StoredRun(run.folder), pick_device("cpu", "fp32"))
     samples = trained.draw(np.zeros((60, 0), bool), [(1, n) for n in range(60)])
