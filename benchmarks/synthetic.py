@@ -62,9 +62,10 @@ def synthetic_race(bench):
         return np.concatenate(found)[:, : sum(network.view_widths[: len(spec.taps)])]
 
     def note(side, images, **figures):
-        distance = frechet(features(real[-500:]), features(images))
+        distance = frechet(described[-500:], features(images), described)
         bench.note(f"synthetic race {side}", distance=distance, **figures)
 
+    described = features(real)
     note("real", real[:500])
     for seconds in bench.times or [240]:
         if bench.wants("scanfit"):

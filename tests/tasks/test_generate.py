@@ -82,7 +82,7 @@ def test_the_distance_is_frechets():
     one /= one.std(axis=0)
     a, b = np.cov(one.T), np.cov(two.T)
     expected = ((one.mean(0) - two.mean(0)) ** 2).sum() + np.trace(a + b - 2 * sqrtm(a @ b).real)
-    assert frechet(one, two) == pytest.approx(expected / 1.05**2)
+    assert frechet(one, two, one) == pytest.approx(expected / 1.05**2)
 
 
 def test_the_copies_of_a_generator_overfitted_on_20_images_are_caught(tmp_path):
@@ -91,7 +91,7 @@ def test_the_copies_of_a_generator_overfitted_on_20_images_are_caught(tmp_path):
     table = made.table(tmp_path, [f"{n}.png,{n // 2}" for n in range(20)], "image,patient")
     for number, image in enumerate(images):
         made.save(tmp_path / f"{number}.png", image)
-    options = QUICK | {"epochs": 140, "lr": 0.01, "recipe": recipe, "test_fraction": 0}
+    options = QUICK | {"epochs": 250, "lr": 0.01, "recipe": recipe, "test_fraction": 0}
     run = scanfit.train(table, out=tmp_path / "run", **options)
     trained = Generator.of(StoredRun(run.folder), pick_device("cpu", "fp32"))
     samples = trained.draw(np.zeros((60, 0), bool), [(1, n) for n in range(60)])

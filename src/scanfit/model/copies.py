@@ -14,8 +14,9 @@ from scanfit.io.scan import Scan
 
 #: A sample is a copy if it comes nearer than this share of other patients' images do.
 _SHARE = 0.99
-#: Above this likeness it is one in any case. The data itself may hold copies that nobody found.
-_SURE = 0.8
+#: Unrelated images reach the lower likeness by chance. The upper one is a copy's in any case,
+#: though the data itself may hold such copies that nobody found.
+_BOUNDS = 0.2, 0.8
 _AT_ONCE = 128
 
 
@@ -53,5 +54,4 @@ class CopyCheck:
 
 def threshold_for(held_out: np.ndarray) -> float:
     """From the likeness of real images, each held out with its patient's other images."""
-    known = held_out[held_out > -1]
-    return min(float(np.quantile(known, _SHARE, method="higher")), _SURE) if len(known) else 0.0
+    return float(np.clip(np.quantile(held_out, _SHARE, method="higher"), *_BOUNDS))

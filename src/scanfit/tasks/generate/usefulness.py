@@ -28,13 +28,13 @@ def as_pictures(images: Tensor) -> Tensor:
     return images if images.shape[1] == 3 else images.mean(1, keepdim=True).expand(-1, 3, -1, -1)
 
 
-def frechet(real: np.ndarray, other: np.ndarray) -> float:
-    """Between two Gaussians fitted to the rows, as in the Fréchet inception distance.
+def frechet(first: np.ndarray, second: np.ndarray, real: np.ndarray) -> float:
+    """Between Gaussians fitted to two sets of rows, as in the Fréchet inception distance.
 
     Each feature is first scaled by its spread in `real`.
     """
     spread = real.std(axis=0) + 0.05 * np.median(real.std(axis=0)) + 1e-12
-    one, two = (rows.astype(float) / spread for rows in (real, other))
+    one, two = (rows.astype(float) / spread for rows in (first, second))
     a, b = (np.linalg.qr(x - x.mean(axis=0), "r") / np.sqrt(len(x) - 1) for x in (one, two))
     shift = np.square(one.mean(axis=0) - two.mean(axis=0)).sum()
     return float(
@@ -59,11 +59,11 @@ def distances(study: Study, real: Described, samples: Described, width: int) -> 
     order = np.argsort(places[study.groups[real.rows]])
     if (half := min(len(order) // 2, len(samples.rows))) < _FEWEST_IN_A_HALF:
         return {}
-    first, second = real.features[order[:half], :width], order[-half:]
+    both = real.features[order, :width]
     return {
         "images": half,
-        "synthetic": frechet(first, samples.features[:half, :width]),
-        "real": frechet(first, real.features[second, :width]),
+        "synthetic": frechet(both[:half], samples.features[:half, :width], both),
+        "real": frechet(both[:half], both[-half:], both),
     }
 
 
