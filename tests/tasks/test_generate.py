@@ -15,9 +15,11 @@ from typer.main import get_command
 
 import scanfit
 from scanfit.cli.commands import app
+from scanfit.dataset.duplicates import signatures
 from scanfit.device import pick_device
 from scanfit.engine.checkpoint import Checkpoint
 from scanfit.engine.step import RecordedStep
+from scanfit.model.copies import CopyCheck, threshold_for
 from scanfit.model.folder import StoredRun
 from scanfit.model.generator import Generator
 from scanfit.nets.averaged import Averaged
@@ -104,6 +106,21 @@ def test_the_copies_of_a_generator_overfitted_on_20_images_are_caught(tmp_path):
     with pytest.raises(scanfit.ScanfitError, match=r"Withheld \d+ of \d+ .* memorised"):
         scanfit.generate(run, out=tmp_path / "made", count=20)
     assert not (tmp_path / "made").exists()
+
+
+def test_repeated_pictures_in_the_data_do_not_raise_the_threshold():
+    usual = np.linspace(0.2, 0.3, 101)
+    assert threshold_for(usual) == pytest.approx(0.299)
+    assert threshold_for(np.append(usual, [0.95] * 5)) < 0.45
+
+
+def test_a_noisy_copy_of_a_picture_that_is_there_many_times_is_found():
+    images, rng = clouds(120, (32, 32)).astype(np.float32), np.random.default_rng(0)
+    images[:20] = images[0] + rng.normal(0, 4, (20, 32, 32))
+    check = CopyCheck(signatures(images / 255))
+    copy, other = images[0] + rng.normal(0, 12, (1, 32, 32)), clouds(1, (32, 32), seed=1)
+    likeness, nearest = check.nearest([copy, other])
+    assert likeness[0] > 0.6 > 0.3 > likeness[1] and nearest[0] < 20
 
 
 def test_a_copy_is_drawn_again_and_counted(generator, real, tmp_path, monkeypatch):

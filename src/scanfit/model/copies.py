@@ -14,17 +14,26 @@ from scanfit.io.scan import Scan
 
 #: A sample is a copy if it comes nearer than this share of other patients' images do.
 _SHARE = 0.99
-#: Unrelated images reach the lower likeness by chance. The upper one is a copy's in any case,
-#: though the data itself may hold such copies that nobody found.
+#: Unrelated images reach the lower likeness by chance. The upper one is a copy's in any case.
 _BOUNDS = 0.2, 0.8
+#: The main ways are found in so many images, and each takes enough of them to be no single one's.
+_FITTED, _IMAGES_PER_WAY = 800, 25
+#: A picture that is there many times must not become one of those ways.
+_REPEATED = 0.6
 _AT_ONCE = 128
 
 
 class CopyCheck:
-    """The likeness is the correlation of fine detail, less the detail that all images share."""
+    """The likeness is the correlation of fine detail, less the detail that many images share:
+    their mean, and the few main ways in which they differ, such as where a camera's rim lies."""
 
     def __init__(self, seen: np.ndarray) -> None:
         self.usual = seen.sum(axis=0, dtype=np.float32) / (len(seen) + 1)
+        some = seen[:: len(seen) // _FITTED + 1] - self.usual
+        unit = some / np.linalg.norm(some, axis=1, keepdims=True).clip(min=1)
+        some = some[~(np.tril(unit @ unit.T, -1) > _REPEATED).any(axis=1)]
+        main = np.linalg.eigh(some @ some.T)[1][:, ::-1][:, : len(some) // _IMAGES_PER_WAY]
+        self.shared = np.linalg.qr(some.T @ main)[0]
         self.seen = self._unit(seen)
 
     def nearest(
@@ -49,9 +58,14 @@ class CopyCheck:
 
     def _unit(self, rows: np.ndarray) -> np.ndarray:
         centred = rows - self.usual
+        centred -= centred @ self.shared @ self.shared.T
         return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1)
 
 
 def threshold_for(held_out: np.ndarray) -> float:
-    """From the likeness of real images, each held out with its patient's other images."""
-    return float(np.clip(np.quantile(held_out, _SHARE, method="higher"), *_BOUNDS))
+    """From the likeness of real images, each held out with its patient's other images.
+
+    Values far beyond the bulk are those of repeated pictures, and must not raise it.
+    """
+    median, high, highest = np.quantile(held_out, [0.5, 0.9, _SHARE], method="higher")
+    return float(np.clip(min(highest, median + 3 * (high - median)), *_BOUNDS))

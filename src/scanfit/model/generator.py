@@ -109,7 +109,7 @@ class Generator:
         """For each row of labels an image that is no copy, and how many were withheld before it."""
         for start in range(0, len(truth), self.batch):
             wanted = np.arange(len(truth))[start : start + self.batch]
-            found, drawn = {}, 0
+            found, drawn = dict[int, tuple[np.ndarray, int]](), 0
             for attempt in range(_TRIES):
                 images = self.draw(truth[wanted], [(seed, at, attempt) for at in wanted.tolist()])
                 new = self.check.nearest(list(images))[0] <= self.sampling.threshold

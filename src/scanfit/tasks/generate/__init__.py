@@ -60,7 +60,7 @@ class Generate(Task):
         labels = {tuple(map(label_key, case.labels or ())) for case in survey.cases}
         if survey.manifest.has_masks or (len(labels) < 2 and not options.positive):
             return None
-        measured = Regress.target_in(survey, replace(options, task=None))
+        measured = Regress.target_in(survey, replace(options, task=None))  # type: ignore[call-arg]
         return None if measured else Classify.target_in(survey, options)
 
     def audit(self, study: Study) -> Audit:

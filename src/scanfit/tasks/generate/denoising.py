@@ -57,9 +57,9 @@ class Denoising:
         changes = rng.uniform(-1, 1, (count, changes_of(dims))).astype(np.float32)
         if not training or (settings == Augment() and not self.mirror):
             return images, 0 * changes
-        spreads = [settings.mirror and axis == AXES[dims]["x"] for axis in range(dims)]
+        flipped = [settings.mirror and axis == AXES[dims]["x"] for axis in range(dims)]
         others = *[2 * settings.shift] * dims, settings.zoom, *[settings.contrast] * 2
-        spreads = np.array([*spreads, *others], np.float32)
+        spreads = np.array([*flipped, *others], np.float32)
         changes[:, :dims] = changes[:, :dims] > 0
         changes *= (rng.random((count, 1)) < _CHANGED) & (spreads > 0)
         flips, shifts, rest = np.split(changes * spreads, [dims, 2 * dims], axis=1)
