@@ -115,12 +115,12 @@ def test_repeated_pictures_in_the_data_do_not_raise_the_threshold():
 
 
 def test_a_noisy_copy_of_a_picture_that_is_there_many_times_is_found():
-    images, rng = clouds(120, (32, 32)).astype(np.float32), np.random.default_rng(0)
+    images, rng = clouds(120, (32, 32)).astype(np.float32), np.random.default_rng(2)
     images[:20] = images[0] + rng.normal(0, 4, (20, 32, 32))
     check = CopyCheck(signatures(images / 255))
     copy, other = images[0] + rng.normal(0, 12, (1, 32, 32)), clouds(1, (32, 32), seed=1)
     likeness, nearest = check.nearest([copy, other])
-    assert likeness[0] > 0.6 > 0.3 > likeness[1] and nearest[0] < 20
+    assert likeness[0] > 0.6 > 0.25 > likeness[1] and nearest[0] < 20
 
 
 def test_a_copy_is_drawn_again_and_counted(generator, real, tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ _BOUNDS = 0.2, 0.8
 #: The main ways are found in so many images, and each takes enough of them to be no single one's.
 _FITTED, _IMAGES_PER_WAY = 800, 25
 #: A picture that is there many times must not become one of those ways.
-_REPEATED = 0.6
+_REPEATED = _BOUNDS[1]
 _AT_ONCE = 128
 
 
@@ -28,10 +28,12 @@ class CopyCheck:
     their mean, and the few main ways in which they differ, such as where a camera's rim lies."""
 
     def __init__(self, seen: np.ndarray) -> None:
-        self.usual = seen.sum(axis=0, dtype=np.float32) / (len(seen) + 1)
-        some = seen[:: len(seen) // _FITTED + 1] - self.usual
-        unit = some / np.linalg.norm(some, axis=1, keepdims=True).clip(min=1)
+        some = seen[:: len(seen) // _FITTED + 1].astype(np.float32)
+        unit = some - some.mean(axis=0)
+        unit /= np.linalg.norm(unit, axis=1, keepdims=True).clip(min=1)
         some = some[~(np.tril(unit @ unit.T, -1) > _REPEATED).any(axis=1)]
+        self.usual = some.sum(axis=0) / (len(some) + 1)
+        some -= self.usual
         main = np.linalg.eigh(some @ some.T)[1][:, ::-1][:, : len(some) // _IMAGES_PER_WAY]
         self.shared = np.linalg.qr(some.T @ main)[0]
         self.seen = self._unit(seen)
