@@ -3,6 +3,7 @@ Gaussian model of the images in that space."""
 
 import itertools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,7 +64,8 @@ class Codec(nn.Module):
     def decode(self, codes: Tensor) -> Tensor:
         if self.side > 1:
             codes = from_patches((self._around(codes) @ self.decoder).movedim(-1, 1), self.side)
-        return codes[(..., *map(slice, self.shape))] + 0.5
+        inside: Any = ..., *map(slice, self.shape)
+        return codes[inside] + 0.5
 
     def _patches(self, images: Tensor) -> Tensor:
         """With the channels last."""
@@ -74,7 +76,7 @@ class Codec(nn.Module):
     def _around(self, codes: Tensor) -> Tensor:
         padded = F.pad(codes, [1, 1] * len(self.grid), "replicate")
         windows = ([slice(start, start + n) for start in range(3)] for n in self.grid)
-        shifted = [padded[(..., *at)] for at in itertools.product(*windows)]
+        shifted = [padded[at] for at in itertools.product([slice(None)], [slice(None)], *windows)]
         return torch.cat(shifted, dim=1).movedim(1, -1)
 
 
