@@ -15,6 +15,7 @@ import review
 import scale
 import speed
 import suggesting
+import synthetic
 import volumes
 import xrays
 from harness import Bench
@@ -34,6 +35,7 @@ BENCHMARKS = {
         scale,
         commands,
         speed,
+        synthetic,
     )
     for function in module.BENCHMARKS
 }

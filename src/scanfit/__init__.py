@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from scanfit.workflows.evaluate import evaluate
     from scanfit.workflows.explain import explain
     from scanfit.workflows.export import export
+    from scanfit.workflows.generate import generate
     from scanfit.workflows.load import load
     from scanfit.workflows.predict import predict
     from scanfit.workflows.pretrain import pretrain
@@ -45,6 +46,7 @@ __all__ = [
     "evaluate",
     "explain",
     "export",
+    "generate",
     "load",
     "predict",
     "pretrain",

@@ -191,7 +191,7 @@ class Fitter:
             for each in heads:
                 each.member.weight *= 1 - last.member.weight
         kept = [each for each in tried if each.member.weight]
-        members, rows = [each.member for each in kept], kept[-1].rows
+        members, rows = [each.member for each in kept], study.dealer.testable(kept[-1].rows)
         novelty = fit_novelty([feed.store.arrays[row][0] for row in study.splits.rows("train")])
         assert task.target is not None
         model = Model(task.target, self.plan.preprocessing, members, novelty, device=feed.device)
@@ -204,7 +204,8 @@ class Fitter:
         methods[-1] += task.afterwards(model)
         if outcomes and len(tried) == 1:
             scores = [task.headline(outcomes)]
-        leaderboard = [self._entry(study, e, last.rows, s) for e, s in zip_longest(tried, scores)]
+        judged = study.dealer.testable(last.rows)
+        leaderboard = [self._entry(study, e, judged, s) for e, s in zip_longest(tried, scores)]
         history = [{"fit": name} | row for row in (kept[-1].history or last.history)]
         return Fit(model, rows, outcomes, methods, leaderboard, history, by_heads, outputs, kept)
 

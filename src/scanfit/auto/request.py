@@ -46,7 +46,7 @@ class Request:
             return request
         if not Path(init).is_dir():
             raise ScanfitError(f"--init {init}: give imagenet, none, a run or a weights file.")
-        if (start := StoredRun(Path(init))).record.members[-1].spec.slices:
+        if (start := StoredRun(Path(init)).require_no_generator()).record.members[-1].spec.slices:
             warn(
                 f"{init} has only heads on frozen backbones, and heads always start anew. This "
                 "run starts as it would without --init. A run with --init none has a 3D network."

@@ -109,6 +109,20 @@ def explain(run: Run, inputs: Inputs, out: Out, class_: Class = None, **options:
 
 
 @app.command()
+@with_options(typed.PredictOptions)
+def generate(
+    run: Annotated[Path, typer.Argument(help="The folder that `train --task generate` wrote.")],
+    out: Out,
+    count: Annotated[int, typer.Option(help="How many images, over all classes.")] = 100,
+    class_: Annotated[str | None, typer.Option("--class", help="Only this class.")] = None,
+    seed: Annotated[int, typer.Option(help="Another seed gives other images.")] = 0,
+    **options: Any,
+) -> None:
+    """Write synthetic images, a folder per class. Copies of training images are withheld."""
+    scanfit.generate(run, out=out, count=count, class_=class_, seed=seed, **options)
+
+
+@app.command()
 def compare(runs: Annotated[list[Path], typer.Argument(help="Runs or evaluations.")]) -> None:
     """Give paired differences from the first run, with intervals."""
     typer.echo(scanfit.compare(runs).to_string(index=False, float_format="{:.4f}".format))

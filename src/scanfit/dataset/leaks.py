@@ -11,7 +11,8 @@ from scanfit.io.findings import Finding
 
 
 def leak_findings(study: Study) -> list[Finding]:
-    return _patients(study) + _copies(study) + _links(study) + _leaks(study)
+    related = _patients(study) + _copies(study) + _links(study)
+    return related + study.synthetic.findings() + _leaks(study)
 
 
 def _names(study: Study, rows: Iterable[int]) -> list[str]:

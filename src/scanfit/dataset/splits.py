@@ -34,7 +34,8 @@ class Splits:
 class Splitter:
     """`strata` is cases × classes or bins of values, and has no columns where there are none.
 
-    `given_folds` names the fold folder that each case came in, if any.
+    `given_folds` names the fold folder that each case came in, if any. The rows `train_only`
+    are never held out.
     """
 
     groups: np.ndarray
@@ -42,9 +43,14 @@ class Splitter:
     sites: np.ndarray
     seed: int
     given_folds: np.ndarray | None = None
+    train_only: tuple[int, ...] = ()
+
+    def testable(self, rows: np.ndarray) -> np.ndarray:
+        return rows[~np.isin(rows, self.train_only)]
 
     def take(self, rows: np.ndarray, share: float, draw: int, *, at_least_one: bool) -> np.ndarray:
         """About `share` of `rows`. Each class keeps a group, and gives one if it can and must."""
+        rows = self.testable(rows)
         taken: list[int] = []
         for folds in self._whole_folds(rows) if share else ():
             if chosen := self._folds_to_take(folds, share):
@@ -69,6 +75,7 @@ class Splitter:
         return np.sort(np.array(kept, dtype=int))
 
     def folds(self, rows: np.ndarray, count: int) -> list[np.ndarray]:
+        rows = self.testable(rows)
         folds: list[list[int]] = [[] for _ in range(count)]
         for given in self._whole_folds(rows):
             if len(given) >= count:
@@ -143,6 +150,8 @@ def make_splits(
     earlier run kept for testing.
     """
     names, groups, sites = given.astype("U8"), splitter.groups, splitter.sites
+    names[list(splitter.train_only)] = UNUSED  # until the end, so that they change no other split
+    given = names.copy()
 
     def with_group_of(marked: np.ndarray) -> np.ndarray:
         return (names == "") & np.isin(groups, groups[marked])
@@ -163,6 +172,7 @@ def make_splits(
     train = names == "train"
     spare = ~np.isin(groups, groups[train & ~at_sites_without("val")])
     names[splitter.take(np.flatnonzero(train & spare), val_fraction, 1, at_least_one=True)] = "val"
+    names[list(splitter.train_only)] = "train"
     return Splits(names)
 
 

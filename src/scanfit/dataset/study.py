@@ -20,6 +20,7 @@ from scanfit.dataset.splits import (
 )
 from scanfit.dataset.suggested import is_accepted_draft
 from scanfit.dataset.survey import Survey
+from scanfit.dataset.synthetic import Synthetic, no_hashes
 from scanfit.dataset.target import Target
 from scanfit.errors import ScanfitError
 
@@ -36,6 +37,7 @@ class SeenImages:
 
     `patients` are the `Survey.record_numbers` of the seen ones. `sketches` are of as many seen
     images as fit. They find an image again after it was cropped, turned or mirrored.
+    `generated_from` has hashes of the real images behind the seen ones that are synthetic.
     `unlabelled` marks those of `seen` that had no label. `dataset/pool.py` adds the other fields.
     """
 
@@ -48,6 +50,7 @@ class SeenImages:
     looks: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     look_patients: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     labelled_sketches: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
+    generated_from: np.ndarray = field(default_factory=no_hashes)
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class Study:
     links: list[Link]
     sketches: np.ndarray
     truth: np.ndarray
+    synthetic: Synthetic
     kin: np.ndarray | None = None
 
     @cached_property
@@ -87,8 +91,9 @@ class Study:
 
     @property
     def sites(self) -> list[str]:
-        """Those of the labelled cases."""
-        return sorted({case.site for case in self.survey.labelled.cases} - {""})
+        """Those of the labelled cases that can be tested on."""
+        rows = self.dealer.testable(np.arange(len(self.survey.labelled.cases)))
+        return sorted(set(self.dealer.sites[rows].tolist()) - {""})
 
     @cached_property
     def leaking(self) -> np.ndarray:
@@ -104,7 +109,14 @@ class Study:
         before = np.resize(self.inherited.unlabelled, len(self.inherited.seen))
         bare = np.append(before, (self.splits.names[learnt] == UNLABELLED) | (not self.target))
         sketches = self._sketches_to_keep(learnt)
-        return SeenImages(seen, set_aside, patients[patients > 0], sketches, bare)
+        return SeenImages(
+            seen,
+            set_aside,
+            patients[patients > 0],
+            sketches,
+            bare,
+            generated_from=self.synthetic.seen,
+        )
 
     def _sketches_to_keep(self, rows: np.ndarray) -> np.ndarray:
         """First one of each group, then the inherited ones, then the others."""
@@ -198,10 +210,17 @@ def make_study(
     sketches, relatives = find_relatives(survey, memory.sketches)
     relatives, remembered = np.split(relatives, [len(own)])
     seen_before |= np.isin(relatives, remembered)
+    synthetic = Synthetic.of(survey, memory.generated_from)
+    learnt_from, tested_on = synthetic.known(own)
+    seen_before, kept_aside = (
+        seen_before | learnt_from | synthetic.train_only,
+        kept_aside | tested_on,
+    )
     copies = merged(copies, np.array(survey.fact("digest")))
     sites = np.array([case.site for case in cases])
     folds = np.array([case.fold for case in cases])
-    dealer = Splitter(merged(survey.patients, copies), strata, sites, seed, folds)
+    train_only = tuple(np.flatnonzero(synthetic.train_only).tolist())
+    dealer = Splitter(merged(survey.patients, copies), strata, sites, seed, folds, train_only)
     dealer, links = with_links(dealer, patients, relatives)
     given = np.array([case.split for case in cases], dtype="U8")
     contradictory = [] if keep_all else _contradictory(copies, truth, survey.thumbnails)
@@ -209,6 +228,7 @@ def make_study(
         splits = Splits(
             np.where((given == "test") | ~np.isin(sites, sites[given == "test"]), "test", UNUSED)
         ).moved(np.flatnonzero(list(map(is_accepted_draft, cases, survey.store.facts))), UNUSED)
+        splits = splits.moved(np.array(train_only, int), UNUSED)
     else:
         given[[row for rows in contradictory for row in rows if not given[row]]] = EXCLUDED
         hard = survey.suggested & (given == "")
@@ -239,6 +259,7 @@ def make_study(
         links,
         sketches,
         truth,
+        synthetic,
     )
 
 

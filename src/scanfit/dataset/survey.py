@@ -31,6 +31,7 @@ from scanfit.io.manifest import Case, Manifest
 from scanfit.io.readers import read_image, stored_in
 from scanfit.io.scan import Scan, Source
 from scanfit.io.steps import voxel_steps
+from scanfit.io.synthetic import generator_of
 from scanfit.store import Item, Store, fingerprint, stamp
 
 #: The shorter side to which 2D images are shrunk, unless the recipe has a size.
@@ -259,6 +260,7 @@ def decode(case: Case, limit: int) -> Item:
         "view": scan.view,
         "ids": header_ids(scan),
         "digest": digest_of(case.image),
+        "generator": generator_of(case.image),
     }
     arrays = [small.pixels, thumbnail(small)]
     if labels is not None:

@@ -100,6 +100,8 @@ def _sorted_out(study: Study, scans: Survey) -> tuple[Study, dict[str, list[str]
 
     unread = [row for row, problem in enumerate(scans.fact("problem")) if problem]
     scans = without(dict.fromkeys(unread, "they can't be read"))
+    made = [row for row, generator in enumerate(scans.fact("generator")) if generator]
+    scans = without(dict.fromkeys(made, "they are synthetic, and may come from test images"))
     scans = without(other_kinds(study.survey, scans))
     if not scans.cases:
         return study, left_out

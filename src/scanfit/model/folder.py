@@ -126,6 +126,18 @@ class StoredRun:
                 f"{self.folder / name} is damaged or missing ({cause}). Copy the run folder again."
             ) from error
 
+    @property
+    def generates(self) -> bool:
+        return "generator" in self.json
+
+    def require_no_generator(self) -> "StoredRun":
+        if self.generates:
+            raise ScanfitError(
+                f"{self.folder} is a generator. It predicts nothing, and starts no other network. "
+                f"To make images with it: scanfit generate {self.folder} --out FOLDER"
+            )
+        return self
+
     def memory(self) -> SeenImages:
         return SeenImages(**{name: rows.numpy() for name, rows in self._tensors(SEEN).items()})
 
@@ -138,7 +150,7 @@ class StoredRun:
         ]
 
     def model(self, device: Device, module: nn.Module | None = None) -> Model:
-        record = self.record
+        record = self.require_no_generator().record
         if record.target is None:
             raise ScanfitError(
                 f"{self.folder} is a pretraining run and predicts nothing. "

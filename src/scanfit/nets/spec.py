@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Role = Literal["classify", "segment", "rubik", "masked"]
+Role = Literal["classify", "segment", "rubik", "masked", "generate"]
 
 
 @dataclass(frozen=True)

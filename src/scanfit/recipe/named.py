@@ -84,6 +84,13 @@ STARTS = {
     ),
     "rubik": replace(_SCRATCH, lr=0.003, batch_size=8, augment=Augment(contrast=0.1)),
     "masked": replace(_SCRATCH, batch_size=2),
+    "generate": replace(
+        _SCRATCH,
+        lr=0.003,
+        batch_size=128,
+        keep="loss",
+        augment=Augment(zoom=0.15, shift=0.08, contrast=0.1, mirror=True),
+    ),
 }
 
 

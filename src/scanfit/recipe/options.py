@@ -124,7 +124,9 @@ class DataOptions(_Layout, total=False):
 
 class _Target(DataOptions, _Label, total=False):
     task: Annotated[
-        Literal["classify", "regress", "segment"], "What to learn; else as the labels show.", None
+        Literal["classify", "regress", "segment", "generate"],
+        "What to learn; else as the labels show.",
+        None,
     ]
     positive: Annotated[
         str | Sequence[str], "The positive class, or several to merge: 2,3,4.", _NAMES, ()
@@ -209,6 +211,11 @@ class Options(_Values):
 
     changes: dict[str, Any] = field(default_factory=dict)
     module: Any = None
+
+    @property
+    def makes_images(self) -> bool:
+        """Whether a generator is asked for, which needs no labels and predicts nothing."""
+        return self.task == "generate"
 
     @property
     def layout(self) -> dict[str, Any]:

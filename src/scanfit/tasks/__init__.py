@@ -28,7 +28,8 @@ def task_for(target: Target | None) -> Task:
 
 def task_of_run(metrics: dict[str, Any]) -> Task:
     """As far as metrics.json describes it."""
-    stored = metrics["task"]
+    if (stored := metrics["task"])["kind"] == "generate":
+        return task_named("generate")()
     return task_for(Target(stored["kind"], tuple(stored["classes"]), stored["positive"]))
 
 
@@ -37,7 +38,8 @@ def study_of(
 ) -> tuple[Task, Study]:
     """The task that the data has, and its splits. Without `labelled`, labels only stratify them."""
     plain = len({case.labels for case in survey.cases}) in range(2, 51)
-    targets = (task_named(name).target_in(survey, options) for name in TASKS)
+    names = ["generate"] if options.makes_images else TASKS
+    targets = (task_named(name).target_in(survey, options) for name in names)
     study = task_for(next(filter(None, targets), None) if labelled or plain else None).study(
         survey,
         memory=memory,
@@ -47,7 +49,7 @@ def study_of(
         keep_all=not labelled,
     )
     study = study if labelled else study.unlabelled()
-    return task_for(study.target), study
+    return (task_named("generate") if options.makes_images else task_for)(study.target), study
 
 
 def pretext_task(method: str | None, study: Study) -> Task:

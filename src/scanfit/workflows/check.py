@@ -42,6 +42,7 @@ def check(
                 checked.unlabelled, surveyed.manifest, study.survey.dims, choices
             )
             _, found = with_unlabelled(study, found, scans, DEFAULT_LIMIT)
-    no_labels = [Finding("no labels", manifest.no_labels)] if manifest.no_labels else []
+    lacking = manifest.no_labels and not checked.makes_images
+    no_labels = [Finding("no labels", manifest.no_labels)] if lacking else []
     found = replace(found, findings=surveyed.unusable() + no_labels + found.findings)
     return found.as_dict() if json else found

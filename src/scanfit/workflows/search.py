@@ -44,6 +44,8 @@ def search(
     parsed = parse_options(
         given | {name: values[0] for name, values in grid.items()}, SearchOptions
     )
+    if parsed.makes_images:
+        raise ScanfitError("A search is for models that predict. Use `train --task generate`.")
     with open_session("search", out, options, parsed, shared=True) as session:
         workspace = session.workspace
         session.read(_without_test(session.find(gather(data, *more))))

@@ -73,7 +73,7 @@ class Session:
     def find(self, data: list[Data], labelled: bool = True) -> Manifest:
         with ranks.first_on_each_machine():
             manifest = find(data, **self.options.layout, labelled=labelled)
-        return manifest.require_labels() if labelled else manifest
+        return manifest.require_labels() if labelled and not self.options.makes_images else manifest
 
     def read(self, manifest: Manifest, labelled: bool = True) -> None:
         """Decodes, audits and splits. Labels that pretraining can see only stratify its split."""
@@ -106,13 +106,15 @@ class Session:
         with ranks.first_on_each_machine():
             self.study, self.audit = with_unlabelled(self.study, self.audit, found, limit, count)
 
-    def prepare(self, *, fits: float = 1, alone: bool = False) -> Fitter:
+    def prepare(
+        self, *, fits: float = 1, alone: bool = False, planning: type[Planner] = Planner
+    ) -> Fitter:
         """Plans, and fills the cache. A resumed run keeps the plan that it started with."""
         request, clock, study = self.request, self.clock, self.study
         request.require_effect(self.task.ignored, self.audit.description)
         plan, self.data = self._stored_plan(), take_fingerprint(study, self.task, request)
         speed = (hardware.measured if request.timed and not plan else hardware.assumed)(self.device)
-        planner = Planner(
+        planner = planning(
             self.data, self.task, request, speed, ranks.agreed(clock.left), fits, alone
         )
         steps = plan.preprocessing if plan else planner.preprocessing()

@@ -29,7 +29,7 @@ def summary(
             "Name a model, a recipe other than auto, or a run, with 1 or more classes."
         )
     if name not in NAMED and Path(name).is_dir():
-        spec = StoredRun(Path(name)).record.members[-1].spec
+        spec = StoredRun(Path(name)).require_no_generator().record.members[-1].spec
     else:
         is_recipe = name in NAMED or name.endswith(".toml")
         base, changes = read_recipe(name) if is_recipe else (None, {"model": name})

@@ -13,6 +13,7 @@ from scanfit.progress import say
 from scanfit.recipe.options import TrainOptions, parse_options
 from scanfit.stats.summary import by_level
 from scanfit.workflows.further import after_training
+from scanfit.workflows.generator_run import train_generator
 from scanfit.workflows.publish import publish_run
 from scanfit.workflows.result import Result
 from scanfit.workflows.review import reserve
@@ -33,6 +34,9 @@ def train(
     checked = parse_options(options, TrainOptions)
     with open_session("train", out, options, checked) as session:
         session.read(session.find(gather(data, *more)))
+        if checked.makes_images:
+            train_generator(session)
+            return Result(Path(out))
         study, test = session.study, session.study.splits.rows("test")
         sites = len(study.sites)
         if checked.leave_site_out and sites < 2:

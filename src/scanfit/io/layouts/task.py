@@ -51,7 +51,8 @@ class Offer:
             return "masks"
         if choices.label and not self.tables.have_labels:
             raise self._no_such_column(choices.label)
-        return self._of_classes(asked=choices.wants_labels)
+        optional = choices.task == "generate" and self.folders.doubtful  # they may be patients
+        return self._of_classes(asked=choices.wants_labels and not optional)
 
     def _require_no_classes(self) -> None:
         classes = self.folders.classes
