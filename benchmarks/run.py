@@ -16,6 +16,7 @@ import review
 import scale
 import speed
 import suggesting
+import synthetic
 import volumes
 import xrays
 from harness import Bench
@@ -36,6 +37,7 @@ BENCHMARKS = {
         scale,
         commands,
         speed,
+        synthetic,
     )
     for function in module.BENCHMARKS
 }
