@@ -12,6 +12,7 @@ from scanfit.auto.hardware import Speed
 from scanfit.auto.planner import Planner
 from scanfit.auto.request import Request
 from scanfit.dataset.anatomy import Anatomy
+from scanfit.errors import ScanfitError
 from scanfit.recipe.options import TrainOptions, parse_options
 from scanfit.tasks.task import Task
 
@@ -161,3 +162,19 @@ def test_a_network_for_masks_gets_no_poorer_with_more_time(seconds, factor, chor
     pictures = masks((500, 700), (chord, chord))
     short, long = (rank(plan(pictures, seconds * n, speed)) for n in (1, factor))
     assert all(more >= less - 1e-6 for less, more in zip(short, long, strict=True))
+
+
+def test_a_few_slices_without_a_spacing_all_stay():
+    found = plan(replace(masks((512, 512, 12), (200, 200, 6)), has_spacing=False), 60)
+    assert found.preprocessing.shape[2] == 12 and found.network.spec.context == 0
+
+
+def test_masks_get_a_plan_when_the_time_is_already_up():
+    assert plan(masks((512, 512, 300), (80, 80, 80)), -2).network
+
+
+def test_an_option_of_the_u_net_brings_one_or_is_refused():
+    pictures = masks((200, 200), (50, 50))
+    assert plan(pictures, 60, upsample="dense").network.spec.name == "light"
+    with pytest.raises(ScanfitError, match="--upsample would have no effect"):
+        plan(pictures, 60, upsample="dense", model="convnext_atto")

@@ -25,8 +25,10 @@ from scanfit.pipeline.feed import Feed
 from scanfit.pipeline.preprocessing import Preprocessing, prepare
 from scanfit.recipe.recipe import Augment
 from scanfit.tasks.segment import Segment
+from scanfit.tasks.segment.cleaning import cleaned
 from scanfit.tasks.segment.patches import MaskPatches
 from scanfit.tasks.segment.sampling import Sampler
+from scanfit.tasks.segment.selection import select
 
 STEPS = Preprocessing(2, 1, 224, "stretch")
 
@@ -215,6 +217,23 @@ def test_the_loss_punishes_only_what_a_site_rules_out(partial):
 
     assert max(loss(0, 1, 2), loss(1, 1), loss(1, 1, 2), loss(1, 1, 2, 1)) < 1e-4
     assert min(loss(0, 1), loss(0, 1, 2, 2), loss(1, 1, 1), loss(1, 2)) > 1
+
+
+def test_cleaning_never_removes_what_only_another_site_marks():
+    one, other, both = np.zeros((3, 32, 32), np.uint8)
+    one[2:14, 2:14] = both[2:14, 2:14] = 1
+    other[20:26, 20:26] = both[20:26, 20:26] = 2
+    arrays = [[both[None], mask, None] for mask in (one, other) * 4]
+    store = SimpleNamespace(arrays=arrays, facts=[{"unknown": [name]} for name in "ba" * 4])
+    chances = torch.eye(3)[torch.tensor(both).long()].movedim(-1, 0)[None]
+    model = SimpleNamespace(
+        target=Target("mask", ("a", "b"), values=(0, 1, 2), structures={"a": (1,), "b": (2,)}),
+        members=[SimpleNamespace(plain=lambda _: chances, views=())],
+        device=pick_device("cpu"),
+    )
+    study = SimpleNamespace(splits=SimpleNamespace(rows=lambda _: np.arange(4)))
+    assert select(model, study, store, np.arange(4, 8)) == [1]
+    np.testing.assert_array_equal(cleaned(both, model.decision.cleaning), both)
 
 
 def test_figures_leave_out_what_is_unknown_or_ignored(partial, monkeypatch):

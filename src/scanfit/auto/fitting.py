@@ -121,10 +121,12 @@ class Fitter:
         clock = clock.less(
             self.seconds_to_predict(study, first.member, np.array([*val, *val, *later]))
         )
-        return [
-            first,
-            self.second._fit_network(study, f"{name}, second network", clock, val, later),
-        ]
+        try:
+            title = f"{name}, second network"
+            return [first, self.second._fit_network(study, title, clock, val, later)]
+        except Diverged:
+            warn("Leaving out the second network: its loss became NaN.")
+            return [first]
 
     def _fit_network(
         self, study: Study, name: str, clock: Clock, val: np.ndarray, later: np.ndarray

@@ -53,7 +53,9 @@ _SMALLEST_SIDE = 64
 _THICK = 3
 #: Pixels per second in prediction, and the share of the time that the held-out cases may take.
 _PREDICTION_RATE, _PREDICTION_SHARE = 2.2e6, 0.3
-_MOST_VOXELS, _LARGEST_SIDE = 3e7, 2048
+#: Of one scan, which bounds the memory.
+_MOST_PROBABILITIES = 1e8
+_LARGEST_SIDE, _STEP = 2048, 1.02
 #: One network gains little from more pixels than this. The rest of the time goes to a partner.
 _ENOUGH_PIXELS = 2e9
 
@@ -88,7 +90,15 @@ class MaskDesign:
 
     @property
     def is_thick(self) -> bool:
-        return max(self.data.spacing) >= _THICK * min(self.data.spacing)
+        return max(self._spacing) >= _THICK * min(self._spacing)
+
+    @cached_property
+    def _spacing(self) -> np.ndarray:
+        """Where files state none, or only 1 mm, a few slices are taken to be thick ones."""
+        spacing, shape = np.array(self.data.spacing, float), np.array(self.data.shape)
+        if self.slice_axis is not None and (spacing == 1).all():
+            spacing[self.slice_axis] = max(1, shape.max() / shape[self.slice_axis] / 2)
+        return spacing
 
     @property
     def _anatomy(self) -> Anatomy:
@@ -121,8 +131,9 @@ class MaskDesign:
 
     @cached_property
     def scale(self) -> np.ndarray:
-        """For each axis, the share of the voxels that are kept. Thick slices all stay."""
-        data, shape, spacing = self.data, np.array(self.data.shape), np.array(self.data.spacing)
+        """For each axis, the share of the voxels that are kept. Thick slices all stay, and a scan
+        is not blurred for a small saving."""
+        data, shape, spacing = self.data, np.array(self.data.shape), self._spacing
         if self.prepared:
             return self.prepared / shape
         if data.dims == 2 and self.size:
@@ -130,16 +141,16 @@ class MaskDesign:
         held_out = 2 * (data.test + 2 * min(data.val, 16)) + 3
         affordable = _PREDICTION_RATE * _PREDICTION_SHARE * self.work / held_out
         factor = min(max(self._scales), _LARGEST_SIDE / shape[self.axes].max())
+        factor = 1 if factor > 0.85 else _STEP ** math.floor(math.log(factor, _STEP))
         while True:
             scale = np.minimum(1, spacing * factor / spacing[self.axes].min())
             scale = scale if data.dims == 3 else np.full(2, factor)
             voxels = (shape * scale).prod()
-            fits = (
-                voxels * looked_at(self._scout_at(scale)) <= affordable and voxels <= _MOST_VOXELS
-            )
+            fits = voxels * looked_at(self._scout_at(scale)) <= affordable
+            fits &= voxels * max(3, data.outputs) <= _MOST_PROBABILITIES
             if fits or (shape * scale)[self.axes].max() <= 1.5 * _SMALLEST_SIDE:
                 return scale
-            factor /= 1.02
+            factor /= _STEP
 
     @property
     def takes_whole(self) -> bool:

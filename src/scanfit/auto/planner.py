@@ -63,7 +63,7 @@ class Planner:
     def _work(self) -> float:
         """The seconds of one fit on two AVX2 cores."""
         known = self.seconds < math.inf and self.request.timed
-        return (self.seconds / self.fits if known else LONG_SECONDS) * self.speed.of(0.7)
+        return (max(self.seconds, 1) / self.fits if known else LONG_SECONDS) * self.speed.of(0.7)
 
     @property
     def _fine_tunes(self) -> bool:
@@ -97,11 +97,14 @@ class Planner:
         if not (self.seconds < math.inf and self.request.timed):
             work *= self._usual_seconds(self.data.shape) / LONG_SECONDS
         design = MaskDesign(self.data, work, self.request.size)
-        if name := earlier.name if earlier else recipe.model:
-            is_own = not earlier and recipe.init == "none" and own_name(name) != name
-            return design if is_timm(name) and not is_own else None
-        for_u_net = {"upsample", "strides"} & set(self.request.changes)
-        return design if design.suits and recipe.init != "none" and not for_u_net else None
+        for_u_net = frozenset({"upsample", "strides"})
+        if not (name := earlier.name if earlier else recipe.model):
+            is_free = recipe.init != "none" and for_u_net.isdisjoint(self.request.changes)
+            return design if design.suits and is_free else None
+        if not is_timm(name) or (not earlier and recipe.init == "none" and own_name(name) != name):
+            return None
+        self.request.require_effect(for_u_net, f"the decoder of {name}")
+        return design
 
     def preprocessing(self) -> Preprocessing:
         """Images that the time doesn't allow at their own resolution are coarsened."""
@@ -141,6 +144,8 @@ class Planner:
         mirror = data.mirror
         if data.per_image and data.dims == 3 and data.train >= 500 and not request.options.mirror:
             mirror = ()  # with this many volumes, mirroring only slowed the learning
+        if self._pyramid and not self._pyramid.context:  # a lone slice is its own mirror image
+            mirror = tuple(axis for axis in mirror if axis in self._pyramid.axes)
         kept = {"contrast": 0, "gamma": 0} if any(steps.windows) else {}  # CT keeps its units
         recipe = replace(recipe, augment=replace(recipe.augment, mirror=bool(mirror), **kept))
         judged = data.val if request.named else budget.validation_cases(data, self._work)

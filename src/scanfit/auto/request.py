@@ -64,8 +64,7 @@ class Request:
 
     @property
     def earlier(self) -> NetSpec | None:
-        """The network to start from. Of a combined model it is the last, the fine-tuned one."""
-        return self.start.record.members[-1].spec if self.start else None
+        return self.start.record.members[self.start.leading].spec if self.start else None
 
     @property
     def size(self) -> int | None:

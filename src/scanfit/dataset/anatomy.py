@@ -46,12 +46,13 @@ def measure_anatomy(study: Study, shape: np.ndarray) -> Anatomy | None:
     regions, bodies, twins = [], [], []
     for row in np.random.default_rng(0).permutation(rows)[:count]:
         mask = survey.mask(row)
-        scale, mask = shape / mask.shape, np.pad(mask[bounding_box(mask)], 1)
-        regions.append((np.array(mask.shape) - 2) * scale)
+        scale, mask = shape / mask.shape, mask[bounding_box(mask)]
+        regions.append(mask.shape * scale)
         sizes = value_sizes(mask)
-        twins.append(_has_twins(mask, sizes))
+        boxes = ndimage.find_objects(mask)
+        twins.append(_has_twins({value: boxes[value - 1] for value in sizes}, sizes))
         for value, size in sizes.items():
-            inside = mask == value
+            inside = np.pad(mask[boxes[value - 1]] == value, 1)
             ends = [np.count_nonzero(np.diff(inside, axis=axis)) for axis in range(mask.ndim)]
             chords.setdefault(value, []).append(2 * size / np.array(ends) * scale)
             for box in ndimage.find_objects(ndimage.label(inside)[0]):
@@ -67,8 +68,7 @@ def measure_anatomy(study: Study, shape: np.ndarray) -> Anatomy | None:
     )
 
 
-def _has_twins(mask: np.ndarray, sizes: dict[int, int]) -> bool:
-    boxes = {value: bounding_box(mask == value) for value in sizes}
+def _has_twins(boxes: dict[int, tuple[slice, ...]], sizes: dict[int, int]) -> bool:
     return any(
         0.6 < sizes[one] / sizes[other] < 1 / 0.6
         and any(

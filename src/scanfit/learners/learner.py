@@ -57,7 +57,9 @@ class Setup:
         same_masks = (
             earlier and target and target.values and earlier.structures == target.structures
         )
-        taken = transfer(self.start.weights()[-2], network, self.init, head=bool(same_masks))
+        taken = transfer(
+            self.start.weights()[self.start.leading], network, self.init, head=bool(same_masks)
+        )
         say(f"Took {taken} of {len(network.state_dict())} tensors from {self.init}")
         return network
 

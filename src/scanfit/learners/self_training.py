@@ -41,9 +41,7 @@ class SelfTraining:
             for stage, share in enumerate(_STAGES):
                 own = clock.part(share / sum(_STAGES[stage:])) if learner.timed else clock
                 if stage:
-                    found = _labelled(
-                        label, rows, _LABELLING * own.left if learner.timed else np.inf
-                    )
+                    found = _labelled(label, rows, own.left * (_LABELLING if learner.timed else 1))
                     rows = np.roll(rows, -len(found))
                     feed.set_pseudo_labels(
                         {r: arrays for r, arrays in (feed.pseudo_labels | found).items() if arrays}

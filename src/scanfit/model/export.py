@@ -31,7 +31,8 @@ class Standalone(nn.Module):
         images = (
             images.half().float() if model.preprocessing.intensity == "standard" else images / 255
         )
-        each = [m.weight * m(images, windows=not _any_size(model)) for m in model.members]
+        cuts = [not _any_size(model) and m.spec.slice_axis is None for m in model.members]
+        each = [m.weight * m(images, cut) for m, cut in zip(model.members, cuts, strict=True)]
         return self.task.graph_outputs(model.decision, torch.stack(each).sum(0))
 
 

@@ -138,6 +138,13 @@ class StoredRun:
             )
         return self
 
+    @property
+    def leading(self) -> int:
+        """The member that a later run starts from: the fine-tuned one, which follows the frozen
+        heads, or the first network for masks."""
+        members = self.record.members
+        return 0 if members[0].spec.is_pyramid else len(members) - 1
+
     def memory(self) -> SeenImages:
         return SeenImages(**{name: rows.numpy() for name, rows in self._tensors(SEEN).items()})
 

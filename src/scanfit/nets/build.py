@@ -78,7 +78,7 @@ def transfer(
         raise ScanfitError(
             f"--init {origin} doesn't fit this data: {missing[0]} needs the shape "
             f"{tuple(own[missing[0]].shape)}, and the run has {found}. Use a run made on images "
-            "with the same channels and size."
+            "with the same channels and size, and for the same task if its encoder was shortened."
         )
     network.load_state_dict(taken, strict=False)
     return len(taken)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from scanfit.tasks.decision import Decision
     from scanfit.tasks.doubts import Doubts
     from scanfit.tasks.review import Evidence
+
+_LEAST_PATCHES = 32
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,12 @@ class Segment(Task):
         from scanfit.tasks.segment.sampling import Sampler
 
         return MaskPatches(Sampler(feed, spec, recipe.augment, mirror), self.target)
+
+    def watched(self, study: Study, brief: bool) -> np.ndarray:
+        """A row gives one patch, which may be one slice. Too few of those rank nothing."""
+        rows = super().watched(study, brief)
+        repeats = not brief and study.survey.dims == 3 and len(rows)
+        return rows.repeat(math.ceil(_LEAST_PATCHES / len(rows))) if repeats else rows
 
     def pseudo_labeller(
         self, member: Member, study: Study, feed: Feed

@@ -54,6 +54,7 @@ class Sampler:
         mirror = [at - (axis is not None and at > axis) for at in self.mirror if at != axis]
         changes = spec.plane, self.settings, tuple(mirror), rng
         if axis is not None:
+            images = images.flip(2 + axis) if axis in self.mirror and rng.random() < 0.5 else images
             images, masks = images.movedim(2 + axis, 2).flatten(1, 2), masks.squeeze(1 + axis)
         images, moved = feed.augmented(images, masks, *changes, flat=axis)
         assert moved is not None

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import groupby, product, starmap
+from functools import reduce
+from itertools import compress, groupby, product, starmap
+from operator import add
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -30,7 +32,8 @@ _ORGAN_SPREAD = 10
 def harmless_rules(study: Study, store: Store, outputs: int) -> list[list[Cleaning]]:
     """For all structures together if there are several, and then for each."""
     masks = labelled_masks(study, store)
-    together = harmless(masks, 0) if outputs > 2 else [Cleaning()]
+    is_whole = not any(facts.get("unknown") for facts in store.facts)  # else no mask shows them all
+    together = harmless(masks, 0) if outputs > 2 and is_whole else [Cleaning()]
     return [together, *(harmless(masks, channel) for channel in range(1, outputs))]
 
 
@@ -54,8 +57,8 @@ def labelled_masks(study: Study, store: Store) -> list[np.ndarray]:
 class Choice(NamedTuple):
     """`together` is the cleaning of all structures as one."""
 
-    weights: tuple[float, ...]
     mirrors: bool
+    weights: tuple[float, ...]
     together: Cleaning
 
     @property
@@ -74,19 +77,20 @@ def select(model: Model, study: Study, store: Store, rows: np.ndarray) -> list[f
         (1 / len(members),) * len(members),
     )
     if len(rows) < _FEWEST:
-        _apply(model, Choice(even, True, Cleaning()), unjudged_rules(study, store, outputs))
+        _apply(model, Choice(True, even, Cleaning()), unjudged_rules(study, store, outputs))
         return [np.nan] * len(members)
     together, *rules = harmless_rules(study, store, outputs)
     mirrors = dict.fromkeys([False, any(member.views for member in members)])
-    choices = list(starmap(Choice, product(dict.fromkeys([*alone, even]), mirrors, together)))
-    own = [
-        _judge(model, store.arrays[row], choices, rules) for row in ranks.own_share(rows.tolist())
-    ]
+    choices = list(starmap(Choice, product(mirrors, dict.fromkeys([*alone, even]), together)))
+    own = [_judge(model, store, row, choices, rules) for row in ranks.own_share(rows.tolist())]
     cases, scores, picks = ranks.all_shares(own), {}, {}
     for choice in choices:
         tables = list(map(np.array, zip(*(case[choice] for case in cases), strict=True)))
-        best = list(map(_best_rule, tables))
-        scores[choice] = float(np.mean([t[:, at] for t, at in zip(tables, best, strict=True)]))
+        tables = [table[~np.isnan(table[:, 0])] for table in tables]
+        best = [_best_rule(table) if len(table) else 0 for table in tables]
+        scores[choice] = float(
+            np.mean([t[:, at].mean() for t, at in zip(tables, best, strict=True) if len(t)])
+        )
         picks[choice] = [allowed[at] for allowed, at in zip(rules, best, strict=True)]
     chosen = max(choices, key=lambda choice: scores[choice] - choice.cost)
     _apply(model, chosen, (chosen.together, *picks[chosen]))
@@ -100,21 +104,27 @@ def _apply(model: Model, choice: Choice, cleaning: tuple[Cleaning, ...]) -> None
 
 
 def _judge(
-    model: Model, case: list[np.ndarray], choices: list[Choice], rules: list[list[Cleaning]]
+    model: Model, store: Store, row: int, choices: list[Choice], rules: list[list[Cleaning]]
 ) -> dict[Choice, list[list[float]]]:
-    """The Dice of each channel under each of its rules."""
-    (image, truth, _), device, found = case, model.device, {}
-    plain = [chances_of(member.plain, image, device) for member in model.members]
-    mirrored = [
-        sum((chances_of(member.mirrored, image, device, view) for view in member.views), own)
-        for own, member in zip(plain, model.members, strict=True)
-    ]
-    for (weights, mirrors), alike in groupby(choices, lambda choice: choice[:2]):
-        each = zip(weights, mirrored if mirrors else plain, strict=True)
-        winners = winners_of(sum(weight * own for weight, own in each if weight))
-        for choice in alike:
-            mask = cleaned(winners, [choice.together])
-            found[choice] = [dice_after(own, mask, truth, at) for at, own in enumerate(rules, 1)]
+    """The Dice of each channel under each of its rules. It is NaN
+    where the case's site doesn't mark the structure."""
+    (image, truth, _), target, found = store.arrays[row], model.target, {}
+    unknown = {v for name in store.facts[row]["unknown"] for v in target.structures[name]}
+    chances = [chances_of(member.plain, image, model.device) for member in model.members]
+    for mirrors, alike in groupby(choices, lambda choice: choice.mirrors):
+        for at, member in enumerate(model.members):
+            for view in member.views * mirrors:
+                chances[at] = chances[at] + chances_of(member.mirrored, image, model.device, view)
+        for weights, same in groupby(alike, lambda choice: choice.weights):
+            winners = winners_of(reduce(add, compress(chances, weights)))
+            for choice in same:
+                mask = cleaned(winners, [choice.together])
+                found[choice] = [
+                    [np.nan] * len(own)
+                    if target.values[at] in unknown
+                    else dice_after(own, mask, truth, at)
+                    for at, own in enumerate(rules, 1)
+                ]
     return found
 
 
