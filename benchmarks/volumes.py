@@ -119,10 +119,14 @@ def plot(bench, name, metric, title):
 
 
 def large_ct(bench):
-    generated.cts(bench.work / "ct", 5, slices=300, thickness=1, suffix=".nii")
-    run = bench.scanfit("train", bench.work / "ct", "--time", "75s", out="ct-run")
+    """`--sides` gives the number of CTs. The peak memory leaves out the mapped cache."""
+    count = int(bench.sides[0]) if bench.sides else 100
+    generated.cts(bench.work / "ct", count, slices=300, thickness=1, suffix=".nii")
+    seconds = bench.times[0] if bench.times else 900
+    run = bench.scanfit("train", bench.work / "ct", "--time", seconds, out="ct-run", mapped=False)
     masks = bench.scanfit("predict", run.folder, bench.work / "ct/images/0.nii", out="ct-masks")
-    bench.note("large CT", predict=[masks.seconds, masks.gigabytes], **run.figures("dice"))
+    predict = [masks.seconds, masks.gigabytes]
+    bench.note("large CT", count=count, predict=predict, **run.figures("dice", cases="test_all"))
 
 
 BENCHMARKS = [hippocampus, hippocampus_by_image, pretraining, pretraining_vessel, large_ct]

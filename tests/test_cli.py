@@ -75,7 +75,7 @@ def test_an_option_is_an_attribute_or_a_change_of_the_recipe():
     ("words", "keywords"),
     [
         ("predict RUN DATA --precision fp32", {"precision": "fp32"}),
-        ("explain RUN DATA --device cpu", {"device": "cpu"}),
+        ("explain RUN DATA --device cpu --class a", {"device": "cpu", "class_": "a"}),
         (
             "evaluate RUN DATA --masks a --masks b --no-report-images",
             {"masks": ["a", "b"], "report_images": False},

@@ -24,7 +24,8 @@ def shortened(words):
     if words[0] not in ("train", "pretrain", "search"):
         return words
     tiny = ["--epochs", "1", "--size", "32", "--no-report-images"]
-    tiny += [] if "--init" in words else ["--init", "none"]
+    needs_weights = "--unlabelled" in words and "xrays" in words
+    tiny += [] if "--init" in words or needs_weights else ["--init", "none"]
     return (
         words
         + tiny

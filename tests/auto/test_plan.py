@@ -165,7 +165,7 @@ def test_a_network_for_masks_gets_no_poorer_with_more_time(seconds, factor, chor
 
 
 def test_a_few_slices_without_a_spacing_all_stay():
-    found = plan(replace(masks((512, 512, 12), (200, 200, 6)), has_spacing=False), 60)
+    found = plan(replace(masks((512, 512, 12), (200, 200, 6)), has_spacing=False, largest=3e6), 60)
     assert found.preprocessing.shape[2] == 12 and found.network.spec.context == 0
 
 

@@ -23,7 +23,7 @@ def labeller(chance):
     """The labelled mask is one box, and the network gives `chance` for the structure."""
     mask = np.zeros(chance.shape, np.uint8)
     mask[8:20, 8:20, 8:16] = 1
-    store = SimpleNamespace(arrays=[[mask[None], mask, None]])
+    store = SimpleNamespace(arrays=[[mask[None], mask, None]], facts=[{}])
     study = SimpleNamespace(splits=SimpleNamespace(rows=lambda _: np.array([0])))
     both = torch.tensor(np.stack([1 - chance, chance]))[None]
     return PseudoLabeller(SimpleNamespace(spec=SPEC, plain=lambda _: both), study, Feed(store, CPU))

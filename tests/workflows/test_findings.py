@@ -121,8 +121,10 @@ def test_what_an_unknown_label_holds_changes_nothing(table, tmp_path, monkeypatc
         monkeypatch.setattr(Classify, "study", study)
         runs.append(scanfit.train(table, out=tmp_path / str(stored), **made.QUICK, **options))
     one, other = runs
-    untimed = {"leaderboard": None}
-    assert one.metrics | untimed == other.metrics | untimed
+    figures = [run.metrics | {"leaderboard": None, "review": None} for run in runs]
+    for each in figures:  # those two, and this, depend on the clock
+        each.get("single", {}).pop("seconds", None)
+    assert figures[0] == figures[1]
     pd.testing.assert_frame_equal(one.predictions, other.predictions)
     rule = json.loads((one.folder / "run.json").read_text())["decision"]["rule"]
     assert rule == options.get("threshold", "prevalence")

@@ -107,7 +107,7 @@ def test_a_mistyped_number_is_doubted():
 def test_the_review_keeps_to_its_time(monkeypatch):
     now, done = [0.0], []
     monkeypatch.setattr(review.time, "perf_counter", lambda: now[0])
-    clock = Clock(200, 200, started=-100)
+    clock = Clock(200, 200, started=Clock.now() - 100)
     assert allowance(clock, closing=3).seconds == 5 and allowance(clock, closing=98).seconds == 2
     for batch in review.Allowance(5.1).batches(np.arange(99), largest=8):
         now[0] += 0.25 * len(batch)

@@ -1,5 +1,6 @@
 """Masks on a pretrained encoder, for pictures and for the slices of volumes."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import made
@@ -9,6 +10,7 @@ import pytest
 
 import scanfit
 from scanfit.auto import masks as design
+from scanfit.model.export import write_onnx
 from scanfit.tasks.decision import Cleaning
 from scanfit.tasks.segment import selection
 
@@ -37,23 +39,21 @@ def trained(request, tmp_path_factory):
             for name, voxels in zip(("images", "labels"), pair, strict=True):
                 made.nifti(folder / name / f"case{at}.nii.gz", voxels, np.diag([1, 1, 8, 1]))
         data = folder
-    run = scanfit.train(data, out=folder.with_suffix(".run"), epochs=16, **OPTIONS)
+    (recipe := folder.with_suffix(".toml")).write_text("depth = 2")
+    run = scanfit.train(data, out=folder.with_suffix(".run"), recipe=recipe, epochs=16, **OPTIONS)
     model = scanfit.load(run, precision="fp32")
     return SimpleNamespace(run=run, model=model, data=data, shape=shape)
 
 
 def test_auto_learns_on_a_pretrained_encoder(trained):
     (member,) = trained.model.members
-    assert member.spec.name.startswith("convnext")
+    assert member.spec.is_pyramid
+    assert "from pretrained weights" in trained.run.report.read_text("utf-8")
     assert member.spec.slice_axis == (2 if len(trained.shape) == 3 else None)
     assert trained.run.metrics["test"]["dice"]["value"] > 0.85
 
 
 def test_the_exported_graph_gives_the_cleaned_mask(trained, tmp_path):
-    from dataclasses import replace
-
-    from scanfit.model.export import write_onnx
-
     image, model = scan(99, (80, 96, *[3] * (len(trained.shape) - 2)))[0], trained.model
     image[64:78, 76:92] = 210
     plain = replace(model, decision=replace(model.decision, cleaning=()))

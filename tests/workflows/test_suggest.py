@@ -166,13 +166,14 @@ def test_regions_come_back_with_their_values(volumes, pool, tmp_path):
     assert (study.survey.mask(16) == corrected(draft)).all()
 
 
-def test_labelled_scans_held_out_patients_and_strangers_are_not_suggested(tmp_path):
+def test_labelled_scans_held_out_patients_and_strangers_are_not_suggested(tmp_path, monkeypatch):
     splits = ["train"] * 12 + ["val"] * 2 + ["test"] * 2
     rows = [f"t/{n}.png,{n % 2},id{n}x,{split}" for n, split in enumerate(splits)]
     data = made.table(tmp_path / "data", rows, "image,label,patient,split")
     patients = {"a": "id15x", "b": "id12x", "c": "id0x", "d": "p", "e": "p", "f": "q", "g": "r"}
     for number, name in enumerate(patients):
         made.save(tmp_path / f"pool/{name}.png", made.picture(50 + number, number % 2))
+    monkeypatch.setattr("scanfit.workflows.session.require_learner", lambda *_: None)
     run = scanfit.train(data, out=tmp_path / "run", unlabelled=tmp_path / "pool", **made.QUICK)
     made.save(tmp_path / "pool/h.jpg", made.picture(3, True), quality=95)
     made.save(tmp_path / "pool/i.png", made.picture(14, False)[:, ::-1].copy())
