@@ -142,6 +142,8 @@ class Fitter:
                 *[val] * (plan.recipe.keep != "last" or member.spec.role == "segment"),
             ]
             reserved = self.seconds_to_predict(study, member, np.concatenate(passes))
+            if member.spec.is_pyramid and member.views and ranks.agreed(reserved > clock.left / 6):
+                member.views, reserved = (), 0.65 * reserved  # steps gain more than a mirror image
             is_fixed = self.request.fixes_network and not plan.frozen
             if is_fixed and ranks.agreed(clock.lacks(reserved + 1)):
                 raise clock.too_short(reserved + 1, "to train and then predict the held-out cases")
