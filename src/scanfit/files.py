@@ -27,7 +27,7 @@ WORK = ".unfinished"
 #: The file in which a folder of outputs lists what scanfit wrote there.
 RECORD = ".scanfit-outputs"
 _TEMPORARY = re.compile(re.escape(PARTIAL) + "[0-9a-f]{8}-(.+)")
-_CACHED = ("arrays", "drafts", "medmnist")
+_CACHED = ("arrays", "drafts", "generators", "medmnist")
 _PAUSES = (0.02, 0.1, 0.4, 1.0, 0.0)
 _FORMULA = re.compile(r"'*(?:[=@\t\r]|[+-](?!\d+\.?\d*$))")
 

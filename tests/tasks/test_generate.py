@@ -178,6 +178,14 @@ def test_samples_follow_the_seed_and_are_data_again(generator, tmp_path):
         scanfit.generate(generator, out=tmp_path / "d", class_="other")
 
 
+def test_samples_never_hide_real_images_behind_a_table(generator, tmp_path):
+    made.class_folders(tmp_path, 4)
+    name = generator.metrics["task"]["classes"][0]
+    with pytest.raises(scanfit.ScanfitError, match="holds other images"):
+        scanfit.generate(generator, out=tmp_path, count=2, class_=name)
+    assert not (tmp_path / "labels.csv").exists()
+
+
 def test_synthetic_images_only_train_and_their_sources_never_test(generator, real, tmp_path):
     before = scanfit.files.read_csv(generator.folder / "splits.csv")
     kept = set(before["digest"][before["split"] == "test"])

@@ -121,6 +121,8 @@ def test_a_draft_that_is_right_is_learnt_from_but_not_scored(drafts, volumes):
     pd.read_csv(table).assign(right=["yes", "no", "", "", ""]).to_csv(table, index=False, sep=";")
     assert list(made.study([volumes, table.parent]).splits.names[16:]) == ["train"]
     assert list(made.study([volumes, table.parent], all_test=True).splits.names[16:]) == ["unused"]
+    study = made.study([volumes, table.parent])
+    assert 16 not in np.concatenate(study.dealer.folds(study.splits.rows("train", "val"), 3))
 
 
 def test_a_second_call_keeps_corrections(drafts, volumes, mask_run, pool):

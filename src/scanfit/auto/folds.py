@@ -93,7 +93,7 @@ class Fits:
             own = used[sites[used] == site]
             reduced = study.without(np.append(own, extra[sites[extra] == site]))
             rows = np.union1d(own, study.splits.rows("test"))
-            rows = rows[~reduced.leaking[rows]]
+            rows = study.dealer.testable(rows[~reduced.leaking[rows]])
             outcomes = self.fitter.assess(
                 self.next(reduced, f"without {site}", rows).model, study, rows
             )

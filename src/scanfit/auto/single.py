@@ -36,6 +36,8 @@ def best_single(fitter: Fitter, fit: Fit, study: Study) -> tuple[Single, Fitted,
         return alone - together
 
     best = min(each, key=loses)
+    real = np.isin(best.rows, study.dealer.testable(best.rows))
+    best = replace(best, rows=best.rows[real], outputs=np.asarray(best.outputs)[real])
     rows, both = shared(best)
     metric, scores = zip(*(task.score(study, rows, outputs) for outputs in both), strict=True)
     figures = {

@@ -24,9 +24,11 @@ def table_only(
 
     `model` has the outcomes of the images' model there. The columns are those of the subgroups.
     """
-    if not (levels := subgroups(study.survey.labelled)):
+    learnt = study.dealer.testable(study.splits.rows("train", "val"))
+    known = np.random.default_rng(0).permutation(learnt)[:_MOST_ROWS]
+    levels = subgroups(study.survey.labelled)
+    if not (levels := {title: each for title, each in levels.items() if len(set(each[known])) > 1}):
         return None
-    known = np.random.default_rng(0).permutation(study.splits.rows("train", "val"))[:_MOST_ROWS]
     columns = {title: _encoded(study, title, each, known) for title, each in levels.items()}
 
     def outcomes(features: np.ndarray) -> Outcomes:

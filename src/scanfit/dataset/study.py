@@ -159,7 +159,9 @@ class Study:
         few = len(np.unique(self.groups[learnt])) <= max(FEW_GROUPS, _FEW_PER_CLASS * classes)
         if not few or (not given and any(self.survey.cases[row].split == "val" for row in val)):
             return self
-        return replace(self, splits=self.splits.moved(val, "train"))
+        waiting = self.survey.suggested & (self.splits.names == UNUSED)
+        drafts = np.flatnonzero(waiting & np.isin(self.groups, self.groups[val]))
+        return replace(self, splits=self.splits.moved(np.append(val, drafts), "train"))
 
     def require_learnable(self) -> "Study":
         train = self.splits.rows("train")
@@ -224,10 +226,11 @@ def make_study(
     dealer, links = with_links(dealer, patients, relatives)
     given = np.array([case.split for case in cases], dtype="U8")
     contradictory = [] if keep_all else _contradictory(copies, truth, survey.thumbnails)
+    accepted = np.flatnonzero(list(map(is_accepted_draft, cases, survey.store.facts)))
     if all_test:
         splits = Splits(
             np.where((given == "test") | ~np.isin(sites, sites[given == "test"]), "test", UNUSED)
-        ).moved(np.flatnonzero(list(map(is_accepted_draft, cases, survey.store.facts))), UNUSED)
+        ).moved(accepted, UNUSED)
         splits = splits.moved(np.array(train_only, int), UNUSED)
     else:
         given[[row for rows in contradictory for row in rows if not given[row]]] = EXCLUDED
@@ -243,6 +246,7 @@ def make_study(
         )
         held = np.isin(dealer.groups, dealer.groups[splits.rows("val", "test")]) | kept_aside
         splits = splits.moved(np.flatnonzero(hard & ~held), "train")
+        dealer = replace(dealer, train_only=(*train_only, *accepted.tolist()))
     if label_fraction < 1:
         splits = thinned(splits, dealer, label_fraction)
     return Study(

@@ -48,7 +48,7 @@ def record_name(generator: str) -> str:
 
 def _cached(name: str) -> Path:
     """Files that are copied elsewhere lose the record beside them."""
-    return cache_folder() / "arrays" / name
+    return cache_folder() / "generators" / name
 
 
 def write_record(paths: list[Path], seen: np.ndarray, set_aside: np.ndarray) -> None:

@@ -10,6 +10,7 @@ from torch import nn
 from scanfit.clock import Clock
 from scanfit.dataset.survey import survey
 from scanfit.device import out_of_memory_explained, pick_device
+from scanfit.errors import ScanfitError
 from scanfit.io.layouts import Data, find, gather
 from scanfit.model.folder import StoredRun
 from scanfit.model.model import Model
@@ -56,6 +57,8 @@ def _publication(
 
     study = task.study(surveyed, memory=stored.memory(), all_test=True)
     found, rows = task.audit(study), study.splits.rows("test")
+    if not len(rows):
+        raise ScanfitError("No case can be scored: these are a model's own masks or pictures.")
     found = replace(found, facts={k: v for k, v in found.facts.items() if k != "Splits"})
     for finding in found.findings:
         warn(str(finding))

@@ -11,6 +11,7 @@ from scanfit.dataset.synthetic import hashes, record_name, write_record
 from scanfit.device import out_of_memory_explained, pick_device
 from scanfit.errors import ScanfitError
 from scanfit.files import Outputs, read_csv, remove_temporaries, write_csv
+from scanfit.io.layouts.inventory import is_image
 from scanfit.io.manifest import split_named
 from scanfit.io.synthetic import is_picture, write_synthetic
 from scanfit.model.folder import StoredRun
@@ -67,6 +68,12 @@ def generate(
     with Outputs(folder, "scanfit generate") as outputs, bar("generating") as show:
         # One folder alone is no class, so a table names it. It lists those of earlier calls too.
         lists = bool(sampling.classes) and (len(records) == 1 or outputs.wrote(listing))
+        others = (path for path in folder.rglob("[!.]*") if not outputs.lists(path))
+        if lists and any(is_image(str(path)) for path in others):
+            raise ScanfitError(
+                f"{folder} holds other images, which a labels.csv of the samples would hide from "
+                "`train`. Choose another --out."
+            )
         outputs.require_free([*paths, *records, *[listing] * lists])
         for path, (image, before) in zip(paths, generator.originals(truth, seed), strict=True):
             if not withheld:

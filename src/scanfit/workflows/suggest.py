@@ -94,7 +94,7 @@ def suggest(
         write_csv(folder / drafts.TABLE, table)
     say(
         f"Wrote {len(table)} suggestions to {folder / drafts.TABLE}. {doubts.advice}. Then go on "
-        f"with: scanfit train DATA {folder} --init {run} --out NEXT"
+        f"with: scanfit train DATA {folder} {f'--init {run} ' * bool(chosen[0].draft)}--out NEXT"
     )
     return table
 
